@@ -62,7 +62,7 @@ def errors_from_estimates(random):
 ABLATIONS = {
     "size trend": (patch.object(auto, "FREEDOM_FOR_TREND", (1e18, 2e18)), SCENARIOS["size_matters_with_a_covariate"]),
     "doubt in the tilt": (
-        patch.object(auto, "with_doubtful_tilt", lambda nodes, _: nodes),
+        patch.object(shapes, "with_doubtful_tilt", lambda nodes, _: nodes),
         SCENARIOS["small_groups_differ"],
     ),
     "exceptions to the trend": (patch.object(shares, "with_exceptions", lambda blend, *_: blend), newcomers),

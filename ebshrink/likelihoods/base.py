@@ -7,7 +7,7 @@ spreads, so components broadcast along the first.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +25,14 @@ class Update(NamedTuple):
     slope: Array | float  # times ζ, it is the derivative of the mean in the centre
 
 
+class Expansion(NamedTuple):
+    """A log density, its derivative in a centre, and the negative of its second derivative."""
+
+    value: Array
+    score: Array
+    curvature: Array
+
+
 class Linked(NamedTuple):
     """Estimates on the link scale, and their variances, which are infinite where there are no data."""
 
@@ -39,8 +47,12 @@ class PerGroup:
 
     def map(self, change: Callable[[Array], Array]) -> Self:
         """The same record with one change made to every array."""
-        values = ((field.name, getattr(self, field.name)) for field in fields(self))
-        return replace(self, **{name: change(array) for name, array in values if isinstance(array, np.ndarray)})
+        values = self.__getstate__().items()
+        return type(self)(**{name: change(each) if isinstance(each, np.ndarray) else each for name, each in values})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The fields, without what has been cached from them."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __getitem__(self, index: Index) -> Self:
         return self.map(lambda values: values[index])
@@ -185,8 +197,8 @@ class Likelihood(PerGroup, ABC):
         return self.log_marginal(centre, np.zeros(()))
 
     @abstractmethod
-    def centre_slopes(self, centre: Array, spread: Array) -> tuple[Array, Array]:
-        """The first derivative of `log_marginal` in the centre, and the negative of the second."""
+    def expansion(self, centre: Array, spread: Array) -> Expansion:
+        """`log_marginal` with its derivatives, which share most of its work."""
 
     @abstractmethod
     def update(self, centre: Array, spread: Array) -> Update:
@@ -210,9 +222,9 @@ class Likelihood(PerGroup, ABC):
     def spread_range(self, base: Array, frequency: Array, parameters: int) -> tuple[float, float]:
         """The spread at which the most precise group is shrunk by half, and one that is too wide to be the best."""
 
-    def weak_prior(self, centre: Array, frequency: Array) -> tuple[Array, Array, Array]:
-        """The log density of a prior that keeps a centre finite, and its `centre_slopes`. Most families need none."""
-        return np.zeros(1), np.zeros(1), np.zeros(1)
+    def weak_prior(self, centre: Array, pooled: float) -> Expansion:
+        """A prior that keeps a centre finite, about the `pooled_centre`. Most families need none."""
+        return Expansion(np.zeros(1), np.zeros(1), np.zeros(1))
 
     def vague_components(self, centre: float) -> tuple[Array, Array]:
         """Centres and spreads that between them reach any value that a stray group could have."""

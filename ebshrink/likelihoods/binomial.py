@@ -1,12 +1,13 @@
 """Successes out of trials, and the beta prior."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.special import bdtrik, betainc, betaincc, expit, gammaln, log_expit, logit
 
-from ebshrink.likelihoods.base import Linked, Update
+from ebshrink.likelihoods.base import Expansion, Linked, Update
 from ebshrink.likelihoods.counts import POINT_MASS, WIDEST_SPREAD, Counted, Counts
 from ebshrink.numerics.distributions import Beta
 from ebshrink.numerics.rising import Rising
@@ -92,8 +93,12 @@ class Binomial(Counted):
         return link_variance * _slope(centre)
 
     @cached_property
-    def _rising_failures(self) -> Rising:
-        return Rising(self.size - self.count)
+    def _outcomes(self) -> Array:
+        return np.array([self.count, self.size - self.count])
+
+    @cached_property
+    def _rising_outcomes(self) -> Rising:
+        return Rising(self._outcomes)
 
     @cached_property
     def _rising_size(self) -> Rising:
@@ -104,26 +109,26 @@ class Binomial(Counted):
         return gammaln(self.size + 1) - gammaln(self.count + 1) - gammaln(self.size - self.count + 1)
 
     def log_marginal(self, centre: Array, spread: Array) -> Array:
-        """The beta-binomial (Skellam 1948), written as the binomial times a factor that tends to 1."""
-        total, failures = 1 / np.maximum(spread, POINT_MASS), self.size - self.count
-        return (
-            self._log_choose
-            + self.count * log_expit(centre)
-            + failures * log_expit(-centre)
-            + self._rising_count.log_excess(total * expit(centre))
-            + self._rising_failures.log_excess(total * expit(-centre))
-            - self._rising_size.log_excess(total)
-        )
+        total, log_chances = _beta(centre, spread)
+        excess = self._rising_outcomes.log_excess(total[..., None, :] * np.exp(log_chances))
+        return self._log_beta_binomial(total, log_chances, excess)
+
+    def _log_beta_binomial(self, total: Array, log_chances: Array, excess: Array) -> Array:
+        """Skellam's (1948), written as the binomial times a factor that tends to 1."""
+        sides = self._outcomes * log_chances + excess
+        return sides[..., 0, :] + sides[..., 1, :] + (self._log_choose - self._rising_size.log_excess(total))
 
     def log_density(self, centre: Array) -> Array:
         return self.count * centre + self.size * log_expit(-centre)
 
-    def centre_slopes(self, centre: Array, spread: Array) -> tuple[Array, Array]:
-        total, p, q = 1 / np.maximum(spread, POINT_MASS), expit(centre), expit(-centre)
-        up, up_bend = self._rising_count.slopes(total * p)
-        down, down_bend = self._rising_failures.slopes(total * q)
-        score = q * up - p * down
-        return score, q * q * up_bend + p * p * down_bend - (q - p) * score
+    def expansion(self, centre: Array, spread: Array) -> Expansion:
+        total, log_chances = _beta(centre, spread)
+        chances = np.exp(log_chances)
+        excess, slopes, bends = self._rising_outcomes.expansion(total[..., None, :] * chances)
+        p, q = chances[..., 0, :], chances[..., 1, :]
+        score = q * slopes[..., 0, :] - p * slopes[..., 1, :]
+        curvature = q * q * bends[..., 0, :] + p * p * bends[..., 1, :] - (q - p) * score
+        return Expansion(self._log_beta_binomial(total, log_chances, excess), score, curvature)
 
     def update(self, centre: Array, spread: Array) -> Update:
         shrinkage = 1 / (1 + self.size * spread)
@@ -144,13 +149,14 @@ class Binomial(Counted):
     def spread_range(self, base: Array, frequency: Array, parameters: int) -> tuple[float, float]:
         return 1 / max(self.size.max(), 1), WIDEST_SPREAD
 
-    def weak_prior(self, centre: Array, frequency: Array) -> tuple[Array, Array, Array]:
+    def weak_prior(self, centre: Array, pooled: float) -> Expansion:
         """Trials at the pooled rate, as many as give one of the rarer outcome."""
-        pooled = self.pooled_centre(frequency)
-        successes, failures = np.exp(max(pooled, 0)), np.exp(max(-pooled, 0))
-        score = successes * expit(-centre) - failures * expit(centre)
-        log_density = successes * log_expit(centre) + failures * log_expit(-centre)
-        return log_density, score, (successes + failures) * _slope(centre)
+        successes, failures = math.exp(max(pooled, 0)), math.exp(max(-pooled, 0))
+        log_p, log_q = _log_chances(centre)
+        p, q = np.exp(log_p), np.exp(log_q)
+        return Expansion(
+            successes * log_p + failures * log_q, successes * q - failures * p, (successes + failures) * p * q
+        )
 
     def vague_components(self, centre: float) -> tuple[Array, Array]:
         """About a rare rate no beta distribution is wide, so Jeffreys' Beta(½, ½) is added."""
@@ -159,6 +165,18 @@ class Binomial(Counted):
 
     def roundoff(self, frequency: Array) -> float:
         return 1e-9 + 1e-14 * float(frequency @ self.size)
+
+
+def _log_chances(centre: Array) -> tuple[Array, Array]:
+    """Of a success and of a failure."""
+    shared = np.log1p(np.exp(-np.abs(centre)))
+    return np.minimum(centre, 0) - shared, -np.maximum(centre, 0) - shared
+
+
+def _beta(centre: Array, spread: Array) -> tuple[Array, Array]:
+    """α + β, and the log chances in two rows, which lie before the groups' axis."""
+    logits = np.atleast_1d(centre)[..., None, :]
+    return 1 / np.maximum(np.atleast_1d(spread), POINT_MASS), np.concatenate(_log_chances(logits), axis=-2)
 
 
 def _slope(centre: Array) -> Array:

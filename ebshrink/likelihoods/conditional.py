@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import expit, gammaln, log_expit
 
-from ebshrink.likelihoods.base import Update
+from ebshrink.likelihoods.base import Expansion, Update
 from ebshrink.likelihoods.binomial import Binomial
 from ebshrink.likelihoods.normal import Normal
 from ebshrink.numerics.types import Array, Mask
@@ -117,13 +117,14 @@ class Conditional(Normal):
         return self._binomial.log_density(self._logit(centre))
 
     def log_marginal(self, centre: Array, spread: Array) -> Array:
-        log_choose = gammaln(self.total + 1) - gammaln(self.count + 1) - gammaln(self.total - self.count + 1)
-        return self._moments(centre, spread).log_marginal + log_choose
+        return self.expansion(centre, spread).value
 
-    def centre_slopes(self, centre: Array, spread: Array) -> tuple[Array, Array]:
+    def expansion(self, centre: Array, spread: Array) -> Expansion:
         posterior = self._moments(centre, spread)
+        log_choose = gammaln(self.total + 1) - gammaln(self.count + 1) - gammaln(self.total - self.count + 1)
         information = self.unit**2 * posterior.information
-        return self.unit * posterior.score, information / (1 + spread * information)
+        curvature = information / (1 + spread * information)
+        return Expansion(posterior.log_marginal + log_choose, self.unit * posterior.score, curvature)
 
     def update(self, centre: Array, spread: Array) -> Update:
         """The normal with the posterior's mean and variance."""
@@ -131,10 +132,10 @@ class Conditional(Normal):
         kept = np.minimum(posterior.variance / np.maximum(spread * self.unit**2, _NARROWEST), 1)
         return Update((posterior.mean - self.offset) / self.unit, kept * spread, kept, 1.0)
 
-    def weak_prior(self, centre: Array, frequency: Array) -> tuple[Array, Array, Array]:
+    def weak_prior(self, centre: Array, pooled: float) -> Expansion:
         """One event in each arm of a balanced test, at the pooled effect."""
-        gap = self.unit * (centre - self.pooled_centre(frequency))
-        return (
+        gap = self.unit * (centre - pooled)
+        return Expansion(
             log_expit(gap) + log_expit(-gap),
             -self.unit * np.tanh(gap / 2),
             2 * self.unit**2 * expit(gap) * expit(-gap),

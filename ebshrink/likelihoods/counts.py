@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,7 +9,6 @@ import numpy as np
 from ebshrink.likelihoods.base import Likelihood
 from ebshrink.likelihoods.groups import Groups, NoiseVariances
 from ebshrink.notes import Note
-from ebshrink.numerics.rising import Rising
 from ebshrink.numerics.types import Array, Mask
 
 POINT_MASS = 1e-40  # stands in for a spread of 0, whose reciprocal the formulas need
@@ -52,10 +50,6 @@ class Counted(Likelihood):
 
     def z(self, truth: Array) -> Array:
         return (self.count - self.size * truth) / np.sqrt(np.maximum(self.size * self.unit_variance(truth), TINY))
-
-    @cached_property
-    def _rising_count(self) -> Rising:
-        return Rising(self.count)
 
 
 @dataclass(frozen=True)

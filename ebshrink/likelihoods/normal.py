@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ebshrink.likelihoods.base import Likelihood, Linked, Update
+from ebshrink.likelihoods.base import Expansion, Likelihood, Linked, Update
 from ebshrink.likelihoods.groups import Groups, NoiseVariances, UnknownNoiseError
 from ebshrink.numerics.distributions import StudentT
 from ebshrink.numerics.types import Array, Mask
@@ -170,9 +170,9 @@ class Normal(Likelihood):
         misfit += np.log(total)
         return -0.5 * misfit - 0.5 * float(np.log(2 * np.pi))
 
-    def centre_slopes(self, centre: Array, spread: Array) -> tuple[Array, Array]:
+    def expansion(self, centre: Array, spread: Array) -> Expansion:
         precision = 1 / (self.variance + spread)
-        return (self.x - centre) * precision, precision
+        return Expansion(Normal.log_marginal(self, centre, spread), (self.x - centre) * precision, precision)
 
     def update(self, centre: Array, spread: Array) -> Update:
         variance = np.minimum(self.variance, NO_INFORMATION)

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammainc, gammaincc, gammaln, pdtrik
 
-from ebshrink.likelihoods.base import Linked, Update
+from ebshrink.likelihoods.base import Expansion, Linked, Update
 from ebshrink.likelihoods.counts import POINT_MASS, TINY, WIDEST_SPREAD, Counted, Counts
 from ebshrink.numerics.distributions import Gamma
+from ebshrink.numerics.rising import Rising
 from ebshrink.numerics.types import Array
 
 _HIGHEST_LOG_RATE = 345.0  # 1e150, whose square is still finite
@@ -82,6 +83,10 @@ class Poisson(Counted):
         return link_variance
 
     @cached_property
+    def _rising_count(self) -> Rising:
+        return Rising(self.count)
+
+    @cached_property
     def _log_factorial(self) -> Array:
         return gammaln(self.count + 1)
 
@@ -98,10 +103,11 @@ class Poisson(Counted):
     def log_density(self, centre: Array) -> Array:
         return self.count * centre - self.size * self.mean_at(centre)
 
-    def centre_slopes(self, centre: Array, spread: Array) -> tuple[Array, Array]:
+    def expansion(self, centre: Array, spread: Array) -> Expansion:
         expected = self.size * self.mean_at(centre)
         shrinkage = 1 / (1 + expected * spread)
-        return (self.count - expected) * shrinkage, expected * (1 + self.count * spread) * shrinkage**2
+        score, curvature = (self.count - expected) * shrinkage, expected * (1 + self.count * spread) * shrinkage**2
+        return Expansion(self.log_marginal(centre, spread), score, curvature)
 
     def update(self, centre: Array, spread: Array) -> Update:
         prior_mean = self.mean_at(centre)
@@ -122,11 +128,11 @@ class Poisson(Counted):
         expected = self.size * np.exp(self.pooled_centre(frequency) if parameters else base)
         return 1 / max(expected.max(), self.count.max(), 1), WIDEST_SPREAD
 
-    def weak_prior(self, centre: Array, frequency: Array) -> tuple[Array, Array, Array]:
+    def weak_prior(self, centre: Array, pooled: float) -> Expansion:
         """One event where the pooled rate expects one."""
-        gap = centre - self.pooled_centre(frequency)
+        gap = centre - pooled
         expected = np.exp(gap)
-        return gap - expected, 1 - expected, expected
+        return Expansion(gap - expected, 1 - expected, expected)
 
     def vague_components(self, centre: float) -> tuple[Array, Array]:
         """A gamma distribution has a thin upper tail, so they step up by factors of about 30."""

@@ -12,6 +12,8 @@ from ebshrink.likelihoods.normal import Normal
 from ebshrink.numerics.matching import match
 from ebshrink.numerics.types import Array, Index, Mask
 
+_FEWEST_TO_MATCH = 50  # in fewer, looking for repeats takes longer than working them out again
+
 
 class TooFewGroupsError(InputError):
     """The method cannot be fitted to so few groups."""
@@ -85,6 +87,16 @@ class Sample(PerGroup):
         return Linked(x, variance if self.base_variance is None else variance + self.base_variance)
 
     @cached_property
+    def pooled_centre(self) -> float:
+        """The centre of all the groups taken as one."""
+        return self.likelihood.pooled_centre(self.frequency)
+
+    @cached_property
+    def spread_range(self) -> tuple[float, float]:
+        """The spread at which the most precise group is shrunk by half, and one that is too wide to be the best."""
+        return self.likelihood.spread_range(self.base, self.frequency, self.parameters)
+
+    @cached_property
     def has_base(self) -> bool:
         """Whether the centres depend on more than the columns."""
         return not self.parameters or bool(self.base.any())
@@ -128,7 +140,7 @@ class Sample(PerGroup):
     def distinct(self) -> tuple["Sample", Index]:
         """One row for each set of identical groups, and where each group went."""
         repeats = self.likelihood.repeats()
-        if not repeats or self.base_variance is not None or self.unplaced is not None:
+        if len(self) < _FEWEST_TO_MATCH or not repeats or self.base_variance is not None or self.unplaced is not None:
             return self, slice(None)
         first, place = match([*repeats, self.base, *self.columns.T[1:], np.nan_to_num(self.size)])
         return replace(self[first], frequency=np.bincount(place, self.frequency).astype(np.float64)), place

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtr
 
-from ebshrink.likelihoods.base import Update
+from ebshrink.likelihoods.base import Expansion, Update
 from ebshrink.likelihoods.normal import NO_INFORMATION, Normal
 from ebshrink.numerics.types import Array, Rows
 
@@ -94,17 +94,19 @@ class Student(Normal):
         if self.gaussian:
             return super().log_marginal(centre, spread)
         gaps, spreads = self._meet(centre, spread)
-        exponent = -0.5 * gaps**2 / (self._nodes[1][0] + spreads)
         density = sum(height for _, _, height in self._heights(gaps, spreads))
-        return self._patched(super().log_marginal(centre, spread), exponent + np.log(density))
+        return self._patched(
+            super().log_marginal(centre, spread), self._widest_exponent(gaps, spreads) + np.log(density)
+        )
 
-    def centre_slopes(self, centre: Array, spread: Array) -> tuple[Array, Array]:
-        score, curvature = super().centre_slopes(centre, spread)
+    def expansion(self, centre: Array, spread: Array) -> Expansion:
+        normal = super().expansion(centre, spread)
         if self.gaussian:
-            return score, curvature
+            return normal
         gaps, spreads = self._meet(centre, spread)
-        precision, scatter = _moments((height, each) for _, each, height in self._heights(gaps, spreads))
-        return self._patched(score, precision * gaps), self._patched(curvature, precision - scatter * gaps**2)
+        density, precision, scatter = _moments((height, each) for _, each, height in self._heights(gaps, spreads))
+        mixed = self._widest_exponent(gaps, spreads) + np.log(density), precision * gaps, precision - scatter * gaps**2
+        return Expansion(*map(self._patched, normal, mixed))
 
     def update(self, centre: Array, spread: Array) -> Update:
         """The normal with the mean and variance of the posterior, which is a mixture over the nodes."""
@@ -112,7 +114,7 @@ class Student(Normal):
         if self.gaussian:
             return normal
         gaps, spreads = self._meet(centre, spread)
-        pull, scatter = _moments((height, noise * each) for noise, each, height in self._heights(gaps, spreads))
+        _, pull, scatter = _moments((height, noise * each) for noise, each, height in self._heights(gaps, spreads))
         mixed = self.x[self._heavy] - pull * gaps, pull * spreads + scatter * gaps**2, pull
         mean, variance, shrinkage = map(self._patched, normal[:3], mixed)
         return Update(mean, variance, shrinkage, 1.0)
@@ -142,6 +144,10 @@ class Student(Normal):
         )
         return self.x[self._heavy] - centres, spreads
 
+    def _widest_exponent(self, gaps: Array, spreads: Array) -> Array:
+        exponent: Array = -0.5 * gaps**2 / (self._nodes[1][0] + spreads)
+        return exponent
+
     def _heights(self, gaps: Array, spreads: Array) -> Iterator[tuple[Array, Array, Array]]:
         """Each node's noise, total precision and weighted density. The first's exponent is taken out of them all."""
         halves, widest = -0.5 * gaps**2, 1 / (self._nodes[1][0] + spreads)
@@ -170,11 +176,11 @@ def _fading(share: float) -> float:
     return max(1 - share**2, 0) ** 2
 
 
-def _moments(weighted: Iterator[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """The mean and variance of values that come one node at a time, which keeps the arrays in the cache."""
+def _moments(weighted: Iterator[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
+    """The total weight, mean and variance of values that come a node at a time, which keeps the arrays in the cache."""
     total = first = second = np.zeros(())
     for weight, value in weighted:
         term = weight * value
         total, first, second = total + weight, first + term, second + term * value
     mean = first / total
-    return mean, np.maximum(second / total - mean**2, 0)
+    return total, mean, np.maximum(second / total - mean**2, 0)

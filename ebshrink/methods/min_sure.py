@@ -10,7 +10,7 @@ from ebshrink.methods.result import MethodResult
 from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.search import peak
 from ebshrink.numerics.types import Array
-from ebshrink.priors.conjugate import at_spread, spread_range
+from ebshrink.priors.conjugate import at_spread
 from ebshrink.priors.profile import Profile
 from ebshrink.settings import Settings
 
@@ -19,7 +19,7 @@ def fit(sample: Sample, settings: Settings) -> MethodResult:
     """The loss is the plain sum of squared errors, and the derivative counts the fitted target."""
     sample.require_freedom(1, "min-sure")
     data, profile = sample.normal, Profile(sample)
-    narrow, wide = spread_range(sample)
+    narrow, wide = sample.spread_range
 
     def saving(spreads: Array) -> Array:
         fits, total = profile(spreads), data.variance + spreads[:, None]

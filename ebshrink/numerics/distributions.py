@@ -62,6 +62,9 @@ class StudentT:
         below, above = np.asarray(special.stdtr(self.df, [z, -z]), dtype=np.float64)
         return below, above
 
+    def quantile(self, chance: Array, mean: Array, sharpness: Array) -> Array:
+        return mean + np.asarray(special.stdtrit(self.df, chance), dtype=np.float64) / sharpness
+
     def draw(self, random: np.random.Generator, mean: Array, sharpness: Array) -> Array:
         noise = random.standard_normal(mean.shape) if np.isinf(self.df) else random.standard_t(self.df, mean.shape)
         return mean + noise / sharpness
@@ -97,6 +100,9 @@ class Beta:
     def tails(self, value: Array, a: Array, b: Array) -> tuple[Array, Array]:
         value = np.clip(value, 0, 1)
         return _incomplete_beta(a, b, value), _incomplete_beta(b, a, 1 - value)
+
+    def quantile(self, chance: Array, a: Array, b: Array) -> Array:
+        return self.value(special.logit(special.betaincinv(a, b, chance)))
 
     def draw(self, random: np.random.Generator, a: Array, b: Array) -> Array:
         return random.beta(a, b)
@@ -158,6 +164,9 @@ class Gamma:
     def tails(self, value: Array, shape: Array, rate: Array) -> tuple[Array, Array]:
         scaled = rate * np.maximum(value, 0)
         return special.gammainc(shape, scaled), special.gammaincc(shape, scaled)
+
+    def quantile(self, chance: Array, shape: Array, rate: Array) -> Array:
+        return special.gammaincinv(shape, chance) / rate
 
     def draw(self, random: np.random.Generator, shape: Array, rate: Array) -> Array:
         return random.gamma(shape) / rate

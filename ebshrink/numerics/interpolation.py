@@ -65,3 +65,10 @@ def _cubic(table: Array, shape: tuple[int, ...], points: Array) -> Array:
         return [values[:, 0]]
 
     return in_blocks(read, points.shape[1], len(stencil) * table.shape[1])[0]
+
+
+def linear_weights(at: Array, points: Array) -> Array:
+    """The matrix that takes values at rising `points` to their linear interpolates, which are level beyond the ends."""
+    places = np.arange(len(points))
+    weights: Array = np.maximum(1 - np.abs(np.interp(at, points, places)[:, None] - places), 0)
+    return weights

@@ -5,9 +5,11 @@ Lanczos's (1964) formula, Γ(z) = √(2π) (z + g − ½)^(z − ½) e^−(z + g
 What is left is A(z) = c + Σ cₖ/(z + k), which tends to 1 and whose derivatives are as simple.
 """
 
+from functools import cached_property
+
 import numpy as np
 
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import Array, Rows
 
 # Godfrey's coefficients for g = 7, which are good to about 1e-13.
 _G, _CONSTANT = 7.0, 0.99999999999980993
@@ -20,56 +22,72 @@ _RESIDUES = np.array(
 _POLES = np.arange(8.0)[:, None]
 _SMALLEST = 1e-100  # 1/a³ must not overflow
 _CACHEFUL = 4096
+_MANY_GROUPS = 100
 
 
 class Rising:
-    """For each group's n. When all groups share one a, each distinct n is worked out only once."""
+    """For each group's n, in one row or several. When many groups share one a, each distinct n is worked out once."""
 
     def __init__(self, n: Array) -> None:
         self._n = n
-        self._distinct, self._place = np.unique(n, return_inverse=True)
 
     def log_excess(self, a: Array) -> Array:
         """log[Γ(a + n) / (Γ(a) aⁿ)], which tends to 0 as a grows."""
         a, n = self._pair(a)
-        total = a + n
-        ratio = _series(total, 1)[0] / _series(a, 1)[0]
-        powers = (a - 0.5) * np.log1p(n / (a + (_G - 0.5))) + n * (np.log1p((n + (_G - 0.5)) / a) - 1)
-        return self._spread(powers + np.log(ratio), a)
+        ratio = _series(a + n, 1)[0] / _series(a, 1)[0]
+        return self._spread(_log_excess(a, n, np.log1p(n / (a + (_G - 0.5))), ratio), n)
 
-    def slopes(self, a: Array) -> tuple[Array, Array]:
-        """a·d/da and −a²·d²/da² of log[Γ(a + n) / Γ(a)]; both tend to n as a grows."""
+    def expansion(self, a: Array) -> tuple[Array, Array, Array]:
+        """That, with a·d/da and −a²·d²/da² of log[Γ(a + n) / Γ(a)], which both tend to n."""
         a, n = self._pair(a)
-        (start_slope, start_bend), (end_slope, end_bend) = _log_slopes(a), _log_slopes(a + n)
+        (start, start_slope, start_bend), (end, end_slope, end_bend) = _log_slopes(a), _log_slopes(a + n)
         near = 1 / (a + (_G - 0.5))
         growth = n * near
-        far = near / (1 + growth)
+        log_growth, far = np.log1p(growth), near / (1 + growth)
         gap = growth * far
-        first = a * (np.log1p(growth) + _G * gap + (end_slope - start_slope))
+        first = a * (log_growth + _G * gap + (start_slope - end_slope))
         second = a * a * (gap * (1 + _G * (near + far)) + (start_bend - end_bend))
-        return self._spread(first, a), self._spread(second, a)
+        value = _log_excess(a, n, log_growth, end / start)
+        return self._spread(value, n), self._spread(first, n), self._spread(second, n)
 
     def _pair(self, a: Array) -> tuple[Array, Array]:
-        return np.maximum(a, _SMALLEST), self._distinct if a.shape[-1] == 1 else self._n
+        shared = a.shape[-1] == 1 and self._n.shape[-1] > _MANY_GROUPS
+        return np.maximum(a, _SMALLEST), self._distinct[0] if shared else self._n
 
-    def _spread(self, values: Array, a: Array) -> Array:
-        return values.take(self._place, axis=-1) if a.shape[-1] == 1 else values
+    def _spread(self, values: Array, n: Array) -> Array:
+        if n is self._n:
+            return values
+        return values.reshape(*values.shape[: -n.ndim], n.size).take(self._distinct[1], axis=-1)
+
+    @cached_property
+    def _distinct(self) -> tuple[Array, Rows]:
+        """Each row's distinct n, repeated to one length, and every group's place among them all."""
+        rows = [np.unique(row, return_inverse=True) for row in np.atleast_2d(self._n)]
+        width = max(len(values) for values, _ in rows)
+        distinct = np.array([np.resize(values, width) for values, _ in rows]).reshape(*self._n.shape[:-1], width)
+        return distinct, np.array([place + at * width for at, (_, place) in enumerate(rows)]).reshape(self._n.shape)
 
 
-def _log_slopes(z: Array) -> tuple[Array, Array]:
-    """The first two derivatives of log A."""
+def _log_excess(a: Array, n: Array, log_growth: Array, series_ratio: Array) -> Array:
+    powers: Array = (a - 0.5) * log_growth + n * (np.log1p((n + (_G - 0.5)) / a) - 1)
+    return powers + np.log(series_ratio)
+
+
+def _log_slopes(z: Array) -> tuple[Array, Array, Array]:
+    """A, the negative of the first derivative of log A, and the second."""
     value, squares, cubes = _series(z, 3)
-    slope = -squares / value
-    return slope, 2 * cubes / value - slope * slope
+    slope = squares / value
+    return value, slope, 2 * cubes / value - slope * slope
 
 
 def _series(z: Array, powers: int) -> Array:
     """A(z), and then Σ cₖ/(z + k)ʲ for j from 2 up to `powers`."""
     flat, sums = z.ravel(), np.empty((powers, z.size))
     for start in range(0, z.size, _CACHEFUL):
-        terms = reciprocals = 1 / (flat[start : start + _CACHEFUL] + _POLES)
+        cells = slice(start, start + _CACHEFUL)
+        terms = reciprocals = np.reciprocal(flat[cells] + _POLES)
         for power in range(powers):
             terms = terms * reciprocals if power else terms
-            sums[power, start : start + _CACHEFUL] = _RESIDUES @ terms
+            _RESIDUES.dot(terms, out=sums[power, cells])
     sums[0] += _CONSTANT
     return sums.reshape(powers, *z.shape)

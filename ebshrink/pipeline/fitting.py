@@ -96,7 +96,7 @@ def _fit_stratum(key: Key, rows: Rows, part: Reduced, settings: Settings, *, lea
     shrunken = shrunken_factors(part, settings)
     regressors = [name for name in part.roles.columns("covariate", "factor") if name not in shrunken]
     usable = observed.informative & ~lacking_covariates(part, regressors)
-    target = Target.learn(replace(part, levels=part.levels.drop(columns=list(shrunken))), settings.target, usable)
+    target = Target.learn(part, settings.target, regressors, usable)
     sample = to_sample(part, observed, noise, scale, target)
     fitted = sample if usable.all() else sample[usable]
     target.check_independent(fitted.columns)

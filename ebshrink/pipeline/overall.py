@@ -54,8 +54,10 @@ def overall(fit: StratumFit, scores: Scores, tau2: float | None, settings: Setti
     pooled = data.mean_at(np.array(data.pooled_centre(np.ones(count))))
     raw, noise = data.linearised(pooled)
     own_scale = fit.has_prior and not fit.stratum.target.is_named and fit.stratum.scale.stabiliser == "identity"
+    targets = scores["target"][used & ~np.isnan(scores["target"])]
+    between_targets = float(targets.var()) if own_scale else 0.0
     if own_scale and tau2 is not None:
-        total = tau2 + float(np.nanvar(scores["target"][used]))
+        total = tau2 + between_targets
     else:
         total = moment_variance(raw - pooled, noise, count - 1) if count > 1 else 0.0
     variances = noise * fit.result.noise + total
@@ -65,7 +67,7 @@ def overall(fit: StratumFit, scores: Scores, tau2: float | None, settings: Setti
         fit, float(weights @ (noise / variances) / weights.sum())
     )
     if own_scale and not fit.learned:
-        variance = max(variance, _extrapolation(fit, mean) + float(np.nanvar(scores["target"][used])) / count)
+        variance = max(variance, _extrapolation(fit, mean) + between_targets / count)
     df = count - 1 if settings.method == "auto" and count > 1 else np.inf
     if fit.learned:  # groups that share effects are not independent
         mean, variance, df = fit.learned.overall(mean, variance, df, fit.stratum.scale)

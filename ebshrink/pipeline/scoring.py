@@ -124,8 +124,8 @@ def _simulated_ranks(placement: Placement, scores: Scores, settings: Settings, o
 def _rank(values: Array, sd: Array) -> Array:
     """1 for the lowest. Values that differ only by rounding, a ten-billionth of their sd, are tied."""
     order = np.argsort(values)
-    slack = 1e-10 * np.nan_to_num(sd[order], posinf=0)
-    starts = np.diff(values[order], prepend=-np.inf) > np.minimum(slack, np.roll(slack, 1))
-    ranks = np.empty(len(values))
-    ranks[order] = np.maximum.accumulate(np.where(starts, np.arange(1, len(values) + 1), 0))
+    slack = 1e-10 * np.where(np.isfinite(sd), sd, 0)[order]
+    places, ranks = np.arange(1, len(values) + 1), np.empty(len(values))
+    places[1:] *= np.diff(values[order]) > np.minimum(slack[1:], slack[:-1])
+    ranks[order] = np.maximum.accumulate(places)
     return np.where(np.isnan(values), np.nan, ranks)

@@ -1,5 +1,6 @@
 """What a fit learned, as a JSON-ready dict in the data's own units."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from ebshrink.likelihoods.transforms import TRANSFORMS
 from ebshrink.noise.contradictions import contradictions
 from ebshrink.notes import Note
+from ebshrink.numerics.ordering import median, quantile
 from ebshrink.numerics.types import Array
 from ebshrink.pipeline.adjustment import mix_columns
 from ebshrink.pipeline.decisions import describe_references
@@ -165,14 +167,16 @@ def _size_trend(scores: Scores) -> Summary:
     """
     known = (scores["n"] > 0) & ~np.isnan(scores["target"])
     sizes, targets = scores["n"][known], scores["target"][known]
-    small, large = (np.flatnonzero(sizes == size)[0] for size in np.quantile(sizes, [0.1, 0.9], method="nearest"))
+    ordered = np.sort(sizes)
+    small, large = ((sizes == ordered[round(chance * (len(sizes) - 1))]).argmax() for chance in (0.1, 0.9))
+    low, high = quantile(targets, 0.1, 0.9)
     ends = {
         "small_n": sizes[small],
         "small_target": targets[small],
         "large_n": sizes[large],
         "large_target": targets[large],
     }
-    matters = bool(np.ptp(np.quantile(targets, [0.1, 0.9])) > (_median(scores["sd"]) or 0) / 2)
+    matters = high - low > (_median(scores["sd"]) or 0) / 2
     return {name: float(value) for name, value in ends.items()} | {"matters": matters}
 
 
@@ -198,8 +202,8 @@ def _gain(scored: Sequence[Scored]) -> Summary:
 
 def _median(values: Array) -> float | None:
     known = values[~np.isnan(values)]
-    return _number(float(np.median(known))) if known.size else None
+    return _number(median(known)) if known.size else None
 
 
 def _number(value: float) -> float | None:
-    return float(value) if np.isfinite(value) else None
+    return float(value) if math.isfinite(value) else None

@@ -51,15 +51,15 @@ class Target:
     factors: tuple[Factor, ...] = ()
 
     @classmethod
-    def learn(cls, reduced: Reduced, named: str | float | None, usable: Mask) -> "Target":
-        """The terms that the roles ask for, with their levels and units taken from the `usable` groups."""
+    def learn(cls, reduced: Reduced, named: str | float | None, fixed: list[str], usable: Mask) -> "Target":
+        """The named target, or a regression on numbers and `fixed` factors, with the units and levels of `usable`."""
         roles = reduced.roles
         if roles.target_column or named not in (None, "mean"):
             return cls(
                 None if roles.target_column else 0.0 if named == "zero" else float(named or 0), roles.target_column
             )
         numeric = [name for name in roles.covariate if name in reduced.numbers]
-        categorical = [name for name in reduced.levels if name in roles.columns("covariate", "factor")]
+        categorical = [name for name in reduced.levels if name in fixed]
         slopes = tuple(_slope(name, reduced.numbers[name].to_numpy()[usable]) for name in numeric if usable.any())
         factors = tuple(Factor(name, _levels(reduced.levels[name][usable])) for name in categorical if usable.any())
         if 1 + len(slopes) + sum(len(factor.levels) - 1 for factor in factors) > MOST_COEFFICIENTS and factors:

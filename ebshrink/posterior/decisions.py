@@ -67,7 +67,7 @@ def _link_noise(sample: Sample, centre: Array) -> Array:
     data = sample.likelihood
     if data.identity_link:
         return data.linked().variance
-    return 1 / np.maximum(data.centre_slopes(centre, np.zeros(1))[1], 1e-300)
+    return 1 / np.maximum(data.expansion(centre, np.zeros(1)).curvature, 1e-300)
 
 
 def _log_largest_spike(prior: Components, centre: Array, null_variance: Array) -> Array:

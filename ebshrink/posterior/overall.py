@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ebshrink.likelihoods.base import Likelihood
-from ebshrink.numerics.quantiles import FINE, moments, quantiles
+from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import Array
 
 _MOST_STEPS = 100
@@ -36,7 +36,7 @@ def moment_variance(gaps: Array, variances: Array, freedom: float) -> float:
 
     It assumes no shape for the prior. The sum's reciprocal is concave, so Newton's method rises to the root from 0.
     """
-    tau2, unit = 0.0, float(np.median(variances))
+    tau2, unit = 0.0, median(variances)
     squares, variances = (gaps / np.sqrt(unit)) ** 2, variances / unit
     for _ in range(_MOST_STEPS):
         terms = squares / (variances + tau2)
@@ -49,7 +49,6 @@ def moment_variance(gaps: Array, variances: Array, freedom: float) -> float:
 
 def interval(likelihood: Likelihood, mean: float, variance: float, df: float, level: float) -> tuple[float, float]:
     """The middle of the family's conjugate distribution with these moments, so that it stays in range."""
-    components = np.ones((1, 1)), np.full((1, 1), mean), np.full((1, 1), variance)
-    chances = (1 - level) / 2, (1 + level) / 2
-    lower, upper = quantiles(likelihood.distribution(df), components, moments(*components), chances, FINE)
-    return min(float(lower[0]), mean), max(float(upper[0]), mean)
+    distribution, chances = likelihood.distribution(df), np.array([1 - level, 1 + level]) / 2
+    lower, upper = distribution.quantile(chances, *distribution.parameters(np.array(mean), np.array(variance)))
+    return min(float(lower), mean), max(float(upper), mean)

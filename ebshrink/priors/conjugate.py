@@ -7,6 +7,7 @@ import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.gauss import gauss_rule
+from ebshrink.numerics.interpolation import linear_weights
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.search import peak, quadrature
 from ebshrink.numerics.types import Array
@@ -17,14 +18,10 @@ from ebshrink.priors.profile import Profile
 FLAT_VARIANCE, FLAT_SD = 1.0, 0.5  # the hyperprior is flat in this power of the spread (Gelman 2006)
 VANISHING_PRIOR = 1e-8  # leaves the maximum likelihood where it is, but finite when there are no events
 THIN_NODES = 5
+_ROUGH_SLACK = 0.01
 _FEW_GROUPS = 50  # for which another round of spreads costs more than many more spreads in one round
 
 AnyPrior = TypeVar("AnyPrior", bound=Prior)
-
-
-def spread_range(sample: Sample) -> tuple[float, float]:
-    """The spread at which the most precise group is shrunk by half, and one that is too wide to be the best."""
-    return sample.likelihood.spread_range(sample.base, sample.frequency, sample.parameters)
 
 
 def at_spread(sample: Sample, spread: float, prior_weight: float = 1.0) -> Nodes:
@@ -37,7 +34,7 @@ def at_spread(sample: Sample, spread: float, prior_weight: float = 1.0) -> Nodes
 def most_likely(sample: Sample) -> Nodes:
     """By REML for normal data (Patterson and Thompson 1971), and by maximum likelihood for counts."""
     profile, reml = Profile(sample, prior_weight=VANISHING_PRIOR), sample.likelihood.identity_link
-    narrow, wide = spread_range(sample)
+    narrow, wide = sample.spread_range
 
     # On the scale log(1 + spread/narrow) the boundary is an ordinary point, and tiny spreads are resolved.
     def criterion(positions: Array) -> Array:
@@ -60,22 +57,25 @@ def nodes(
     """The posterior of the spread, as weighted nodes. `rough` ones are good to about 1e-4 rather than 1e-8."""
     slopes = np.zeros(0) if spread_slopes is None else spread_slopes
     factors = sample.spread_factors(slopes)
-    profile = Profile(sample, factors, ridge=ridge, rough=rough, start=start)
-    narrow, wide = np.log(spread_range(sample))
+    profile = Profile(sample, factors, ridge=ridge, slack=_ROUGH_SLACK * rough, start=start)
+    narrow, wide = np.log(sample.spread_range)
     depth, knee = 10.0 if rough else 20.0, _knee(sample)
     if np.isinf(knee):
         wide -= np.log(np.min(factors))
         wide += depth / max(sample.freedom / 2 - power, 0.5)  # the rate at which the tail in log spread falls
+    # Below this no group can tell the spread from 0, so steps may lengthen exponentially (Takahasi and Mori 1974).
+    edge = min(narrow - np.log(np.max(factors, initial=1)), knee) - np.log(sample.groups)
 
-    def log_density(log_spreads: Array) -> Array:
-        return profile(np.exp(log_spreads)).restricted_log_likelihood + _log_hyperprior(log_spreads, power, knee)
+    def log_density(positions: Array) -> Array:
+        stretch = np.exp(edge - positions)
+        hyperprior: Array = _log_hyperprior(positions - stretch, power, knee) + np.log1p(stretch)
+        return profile(np.exp(positions - stretch)).restricted_log_likelihood + hyperprior
 
-    lowest = min(narrow, knee) - np.log(sample.groups) - depth / power
-    first_step = 1.0 if len(sample) < _FEW_GROUPS else 2.0
-    log_spreads, log_densities = quadrature(log_density, lowest, wide, depth, 1.0 if rough else 0.5, first_step)
-    spreads = np.exp(log_spreads)
-    fits = profile(spreads)
-    weights = normalise(log_densities)[0]
+    first_step = (0.7 if rough else 1.0) if len(sample) < _FEW_GROUPS else 2.0
+    lowest, fineness = edge - np.log(depth / power), 1.0 if rough else 0.5
+    positions, log_densities = quadrature(log_density, lowest, wide, depth, fineness, first_step)
+    spreads = np.exp(positions - np.exp(edge - positions))
+    fits, weights = profile.recall(spreads), normalise(log_densities)[0]
     return Nodes(weights, spreads, fits.coefficients, fits.covariance, slopes[None], noise=fits.noise)
 
 
@@ -87,14 +87,12 @@ def under_flat_sd(posterior: Nodes, sample: Sample) -> Nodes:
 
 def thinned(posterior: Nodes, sample: Sample) -> Nodes:
     """A few Gauss nodes in place of many, on a scale that is linear where the spread is too small to matter."""
-    floor = spread_range(sample)[0]
+    floor = sample.spread_range[0]
     positions = np.log1p(posterior.spreads / floor)
     chosen, weights = gauss_rule(positions, posterior.weights, THIN_NODES)
-    between = np.array([np.interp(chosen, positions, unit) for unit in np.eye(len(positions))]).T
-    coefficients, covariance, noise = (
-        np.tensordot(between, each, axes=1) for each in (posterior.coefficients, posterior.covariance, posterior.noise)
-    )
-    noise = noise if sample.student_df else np.ones(1)
+    between = linear_weights(chosen, positions)
+    coefficients, covariance = between @ posterior.coefficients, (posterior.covariance.T @ between.T).T
+    noise = between @ posterior.noise if sample.student_df else np.ones(1)
     return Nodes(weights, floor * np.expm1(chosen), coefficients, covariance, posterior.spread_slopes, noise=noise)
 
 
@@ -107,7 +105,7 @@ def _log_hyperprior(log_spreads: Array, power: float, knee: float) -> Array:
 def _knee(sample: Sample) -> float:
     """The log spread at which the hyperprior turns down, and so is proper."""
     data = sample.likelihood
-    return float(np.log(data.spread_at(np.array(data.pooled_centre(sample.frequency)), np.array(data.typical_sd**2))))
+    return float(np.log(data.spread_at(np.array(sample.pooled_centre), np.array(data.typical_sd**2))))
 
 
 def with_estimated_noise(prior: AnyPrior, sample: Sample, power: float) -> AnyPrior:

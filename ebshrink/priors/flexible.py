@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
+from ebshrink.numerics.ordering import weighted_quantile
 from ebshrink.numerics.types import Array
 from ebshrink.priors.grids import (
     location_grid,
@@ -79,7 +80,7 @@ def _kernels(base: Mixture, sample: Sample, blur: Array, steps_per_se: float, wi
     is there only because an outlier asked for it does not seem to predict that outlier."""
     grid, spacings = location_grid(base, sample, blur, steps_per_se, most=int(max(40 * steps_per_se, 80)))
     gaps, se, _ = residuals(base, sample)
-    breadth = np.quantile(np.hypot(gaps, se), 0.75, weights=sample.frequency, method="inverted_cdf")
+    breadth = weighted_quantile(np.hypot(gaps, se), 0.75, sample.frequency)
     weights = np.maximum(spacings / (1 + (grid.offsets / (2 * breadth)) ** 2), 1e-12 * spacings.min())
     sds = np.maximum(width * spacings, overlapping_sds(spacings, se))
     return widened(replace(grid, weights=weights / weights.sum()), sample, sds)

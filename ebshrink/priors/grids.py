@@ -1,5 +1,6 @@
 """Grids of components about a base component, and their weights: scale mixtures, and mixtures of locations."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.mixture_weights import best_weights, influence
+from ebshrink.numerics.ordering import median, weighted_quantile
 from ebshrink.numerics.types import Array
 from ebshrink.priors.lattice import lattice
 from ebshrink.priors.mixture import Mixture
@@ -29,13 +31,13 @@ def residuals(base: Mixture, sample: Sample) -> Residuals:
     """The groups as seen from a base component."""
     target, linked = sample.centres(base.coefficients[0]), sample.linked
     stretch = np.sqrt(sample.spread_factors(base.spread_slopes[0]))
-    typical = np.average(target + np.zeros(len(sample)), weights=sample.frequency)
+    typical = (target * sample.frequency).sum() / sample.frequency.sum()
     return Residuals((linked.x - target) / stretch, np.sqrt(linked.variance) / stretch, np.array(typical))
 
 
 def precise_se(se: Array, frequency: Array) -> float:
     """The standard error of the more precise groups, which limits the detail that a prior can show."""
-    return float(np.quantile(se, 0.1, weights=frequency, method="inverted_cdf"))
+    return weighted_quantile(se, 0.1, frequency)
 
 
 def scale_grid(base: Mixture, sample: Sample, ratio: float, spike: bool) -> Mixture:
@@ -45,16 +47,19 @@ def scale_grid(base: Mixture, sample: Sample, ratio: float, spike: bool) -> Mixt
     """
     gaps, se, centre = residuals(base, sample)
     low = 0.1 * precise_se(se, sample.frequency)
-    high = max(2 * np.abs(gaps).max(), 3 * np.median(se))
+    high = max(2 * np.abs(gaps).max(), 3 * median(se))
     high = min(high, _WIDEST_SD * sample.likelihood.link_unit)
-    sds = np.geomspace(low, high, int(np.clip(np.log(high / low) / np.log(ratio) + 1.9, 3, _MOST_SCALES)))
-    sds = np.concatenate([np.zeros(int(spike)), sds])
+    count = int(min(max(math.log(high / low, ratio) + 1.9, 3), _MOST_SCALES))
+    sds = np.concatenate([np.zeros(int(spike)), low * (high / low) ** (np.arange(count) / (count - 1))])
     return replace(base, weights=np.ones(len(sds)) / len(sds), spreads=sample.likelihood.spread_at(centre, sds**2))
 
 
 def densities(mixture: Mixture, sample: Sample) -> tuple[Array, Array]:
     """Every component's density at every group, over the highest there; and the logarithm of that highest."""
-    log_densities = sample.likelihood.log_marginal(*mixture.place(sample)[1:])
+    return _relative(sample.likelihood.log_marginal(*mixture.place(sample)[1:]))
+
+
+def _relative(log_densities: Array) -> tuple[Array, Array]:
     top = log_densities.max(axis=0)
     return np.exp(np.maximum(log_densities - top, -200)), top  # subnormal numbers would slow every later product
 
@@ -80,22 +85,27 @@ def recentre(grid: Mixture, sample: Sample, pseudo_groups: float) -> Mixture:
     """Move the intercept to where the mixture fits best, by turns with the weights."""
     if not sample.parameters:
         return grid
+    data, frequency = sample.likelihood, sample.frequency
+    target, centres, spreads = grid.place(sample)
+    shift, step, longest = 0.0, 0.0, data.link_unit
     for _ in range(20):
-        fitted = weigh(grid, sample, pseudo_groups)
-        target, centres, spreads = placed = fitted.place(sample)
-        chances = fitted.responsibilities(sample, placed)[0]
-        scores, curvatures = sample.likelihood.centre_slopes(centres, spreads)
+        log_densities, scores, curvatures = data.expansion(centres + shift, spreads)
+        table = _relative(log_densities)[0]
+        weights = best_weights(table, frequency, pseudo_groups * grid.weights)
+        chances = weights[:, None] * table / (weights @ table)
         score = (chances * scores).sum(axis=0)
         # Not knowing a group's component costs information (Louis 1982); the floor keeps the step modest.
-        complete = (chances * np.abs(curvatures)).sum(axis=0) @ sample.frequency
-        information = max(complete - (chances * (scores - score) ** 2).sum(axis=0) @ sample.frequency, complete / 3)
-        _, pull, stiffness = (term.mean() / 2 for term in sample.likelihood.weak_prior(target, sample.frequency))
-        step = (score @ sample.frequency + pull) / (information + stiffness)
-        step = np.clip(step, -sample.likelihood.link_unit, sample.likelihood.link_unit)
-        grid = replace(grid, coefficients=grid.coefficients + step * np.eye(1, grid.coefficients.shape[1]))
+        complete = (chances * np.abs(curvatures)).sum(axis=0) @ frequency
+        information = max(complete - (chances * (scores - score) ** 2).sum(axis=0) @ frequency, complete / 3)
+        weak = data.weak_prior(target + shift, sample.pooled_centre)
+        newton = float((score @ frequency + weak.score.mean() / 2) / (information + weak.curvature.mean() / 2))
+        if newton * step < 0:  # it overshot, and where a precise group changes component it would go on doing so
+            longest = abs(step) / 2
+        step = min(max(newton, -longest), longest)
+        shift += step
         if step**2 * information < 1e-3:
             break
-    return grid
+    return replace(grid, coefficients=grid.coefficients + shift * np.eye(1, grid.coefficients.shape[1]))
 
 
 def location_grid(base: Mixture, sample: Sample, blur: Array, steps_per_se: float, most: int) -> tuple[Mixture, Array]:

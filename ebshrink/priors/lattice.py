@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import Array
 
 # Neither is a round number, so that round data never sit on the edge of a cell, where a change of units would tip them.
@@ -22,9 +23,9 @@ def lattice(x: Array, se: Array, finest: float, steps_per_se: float, most: int) 
         for level in np.unique(levels):
             spacing, members = 2.0**level, levels == level
             cells = np.unique(np.round(x[members] / (finest * spacing)))
-            reach = max(int(np.median(se[members]) * _REACH / (finest * spacing)), 1)
-            points.append(np.unique(cells[:, None] + np.arange(-reach, reach + 1)) * spacing)
-            spacings.append(np.full_like(points[-1], spacing))
+            reach = max(int(median(se[members]) * _REACH / (finest * spacing)), 1)
+            points.append((cells[:, None] + np.arange(-reach, reach + 1)).ravel() * spacing)
+            spacings.append(np.full(len(points[-1]), spacing))
         distinct, first = np.unique(np.concatenate(points), return_index=True)
         if len(distinct) <= most:
             return finest * distinct, finest * np.concatenate(spacings)[first]

@@ -117,6 +117,6 @@ class Nodes(Mixture):
             np.ones(1),
             np.exp([self.weights @ np.log(self.spreads)]),
             (self.weights @ self.coefficients)[None],
-            np.tensordot(self.weights, self.covariance, axes=1)[None],
+            (self.covariance.T @ self.weights)[None],
             slopes,
         )

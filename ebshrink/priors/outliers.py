@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
+from ebshrink.numerics.ordering import median, weighted_quantile
 from ebshrink.numerics.types import Array
 
 _SD_PER_MAD = 1.4826
@@ -26,7 +27,7 @@ def bulk_weights(sample: Sample) -> Array:
     for _ in range(3 if p > 1 else 1):  # outliers drag a regression, so it is refitted without them
         gaps = linked.x - sample.base
         if p > 1:
-            roots = np.sqrt(frequency * weights / (linked.variance + np.median(linked.variance)))
+            roots = np.sqrt(frequency * weights / (linked.variance + median(linked.variance)))
             gaps = gaps - sample.columns @ np.linalg.lstsq(sample.columns * roots[:, None], gaps * roots)[0]
         if p:
             gaps = gaps - _median(gaps, frequency)
@@ -60,6 +61,4 @@ def _faded(beyond: Array, frequency: Array, room: float) -> Array:
 
 
 def _median(values: Array, frequency: Array) -> float:
-    if (frequency == 1).all():
-        return float(np.median(values))
-    return float(np.quantile(values, 0.5, weights=frequency, method="inverted_cdf"))
+    return median(values) if (frequency == 1).all() else weighted_quantile(values, 0.5, frequency)

@@ -47,8 +47,11 @@ class Prior(Rule):
         return FINE if all(isinstance(mixture, Nodes) for mixture, _ in self.belief) else ORDINARY
 
     def apply(self, sample: Sample) -> tuple[Point, Components]:
-        belief = _update(self.belief, sample)
-        best = _update(self.best, sample) if self.best else belief
+        mixtures = {id(mixture): mixture for mixture, _ in self.belief + self.best}  # some serve both
+        in_blend = max(len(self.belief), len(self.best)) > 1
+        updated = {key: _update(mixture, sample, in_blend=in_blend) for key, mixture in mixtures.items()}
+        belief = _blended(self.belief, updated)
+        best = _blended(self.best, updated) if self.best else belief
         target, shrinkage, estimate = np.zeros((3, len(sample)))
         for (mixture, share), (weights, update) in zip(self.best or self.belief, best, strict=True):
             targets = sample.likelihood.mean_at(sample.centres(mixture.coefficients))
@@ -74,9 +77,10 @@ class Prior(Rule):
     def mean_target_variance(self, sample: Sample) -> float:
         """The variance on the link scale of the groups' average target, within each part of the blend."""
         typical, variance = self.extend(sample).columns.mean(axis=0), 0.0
-        for part in self.best or self.belief:
-            covariance = pooled_coefficients(Part(part.mixture))[1]
-            variance += part.share * float(typical[: len(covariance)] @ covariance @ typical[: len(covariance)])
+        for mixture, share in self.best or self.belief:
+            (weights, covariances), row = mixture.coefficient_posterior(), typical[: mixture.coefficients.shape[1]]
+            targets = mixture.coefficients @ row
+            variance += share * float(weights @ (covariances @ row @ row + (targets - weights @ targets) ** 2))
         return variance
 
     def log_marginal(self, sample: Sample) -> Array:
@@ -101,19 +105,28 @@ def pooled_coefficients(*blend: Part, terms: int | None = None) -> tuple[Array, 
     covariances = np.concatenate([covariance[:, :terms, :terms] for _, covariance in rows])
     mean = weights @ coefficients
     gaps = coefficients - mean
-    return mean, np.tensordot(weights, covariances, axes=1) + (gaps.T * weights) @ gaps
+    return mean, covariances.T @ weights + (gaps.T * weights) @ gaps
 
 
-def _update(blend: Blend, sample: Sample) -> list[tuple[Array, Update]]:
+class _Updated(NamedTuple):
+    """A mixture once each group's data are seen."""
+
+    weights: Array
+    log_evidence: Array
+    components: Update
+
+
+def _update(mixture: Mixture, sample: Sample, *, in_blend: bool) -> _Updated:
+    placed = mixture.place(sample)
+    weights, evidence = mixture.posterior_weights(sample, placed, in_blend=in_blend)
+    return _Updated(weights, evidence, sample.likelihood.update(placed.centres, placed.spreads))
+
+
+def _blended(blend: Blend, updated: dict[int, _Updated]) -> list[tuple[Array, Update]]:
     """Each mixture's posterior weights, which include its share, and its components' posteriors."""
-    parts, log_shares = [], []
-    for mixture, share in blend:
-        placed = mixture.place(sample)
-        weights, evidence = mixture.posterior_weights(sample, placed, in_blend=len(blend) > 1)
-        parts.append((weights, sample.likelihood.update(placed.centres, placed.spreads)))
-        log_shares.append(np.log(share) + evidence)
-    shares = normalise(np.array(log_shares))[0]
-    return [(weights * share, update) for (weights, update), share in zip(parts, shares, strict=True)]
+    parts = [updated[id(mixture)] for mixture, _ in blend]
+    shares = normalise(np.log([[share] for _, share in blend]) + [part.log_evidence for part in parts])[0]
+    return [(part.weights * share, part.components) for part, share in zip(parts, shares, strict=True)]
 
 
 def _joined(arrays: tuple[Array, ...]) -> Array:

@@ -1,5 +1,6 @@
 """One conjugate prior, with the target's coefficients fitted at each of many spreads."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -7,10 +8,14 @@ import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.blocks import in_blocks
+from ebshrink.numerics.interpolation import linear_weights
 from ebshrink.numerics.search import NotConvergedError
 from ebshrink.numerics.types import Array
 
 _LONGEST_STEP = 2.0  # in the likelihood's `link_unit`
+_LAST_STEP = 1e-5
+_MOST_LEEWAY = 6.0
+_LEAST_INFORMATION = 1e-14
 _FAR_OUT = 10.0
 _MOST_STEPS = 300
 _HOPELESS = 100.0  # units of log-likelihood, beyond twice the best misfit
@@ -38,7 +43,8 @@ class Profile:
     """Fits the coefficients at any spreads. `factors` multiply each group's spread; `ridge` is a prior precision.
 
     For counts, each coefficient has a prior worth `prior_weight` times half an event, which keeps it finite when a
-    factor level has no events at all. Newton's method begins at any `start`, and stops sooner when `rough`.
+    factor level has no events at all. Newton's method begins at any `start`. Its last step leaves about its square in
+    the coefficients, but the log determinant is taken before that step, and may err by up to `slack`.
     """
 
     def __init__(
@@ -48,39 +54,37 @@ class Profile:
         prior_weight: float = 1.0,
         ridge: Array | float = 0.0,
         *,
-        rough: bool = False,
+        slack: float = 0.0,
         start: Array | None = None,
     ) -> None:
         self.sample, self._factors, self._first_guess = sample, factors, start
-        # The last step leaves about its square in the coefficients, but the log determinant is taken before it.
-        self._last_step = 2e-3 / max(sample.parameters, 1) if rough else 1e-5
-        self._ridge = ridge + np.zeros(sample.parameters)
+        self._slack, self._ridge = slack, ridge + np.zeros(sample.parameters)
         self._prior_weight = prior_weight * sample.parameters / sample.groups / 2
-        self._solved: dict[float, tuple[Array, ...]] = {}
+        self._tried: list[Array] = []
+        self._found: list[Regressions] = []
 
     def __call__(self, spreads: Array) -> Regressions:
-        sample, fresh = self.sample, np.array([spread for spread in spreads if spread not in self._solved])
+        sample = self.sample
 
         def solve(rows: slice) -> Regressions:
             if sample.likelihood.gaussian:
-                return self._least_squares(fresh[rows, None])
-            return self._newton(sample.widened(fresh[rows, None] * self._factors), self._start(fresh[rows]))
+                return self._least_squares(spreads[rows, None])
+            return self._newton(sample.widened(spreads[rows, None] * self._factors), self._start(spreads[rows]))
 
-        if fresh.size:
-            fits = in_blocks(solve, len(fresh), len(sample) * max(sample.parameters, 1))
-            self._solved.update(zip(fresh, zip(*fits, strict=True), strict=True))
-        found = Regressions(*map(np.array, zip(*(self._solved[spread] for spread in spreads), strict=True)))
+        found = Regressions(*in_blocks(solve, len(spreads), len(sample) * max(sample.parameters, 1)))
+        self._tried.append(spreads)
+        self._found.append(found)
         # At a spread far too narrow for the counts the target can run off without end. Such a spread has no chance.
-        stuck = found.log_likelihood[found.shortfall != 0]
-        if stuck.size:
-            best = max(Regressions(*each).log_likelihood for each in self._solved.values())
-            if stuck.max() > 2 * best - _HOPELESS:
+        if found.shortfall.any():
+            best = max(each.log_likelihood.max() for each in self._found)
+            if found.log_likelihood[found.shortfall != 0].max() > 2 * best - _HOPELESS:
                 raise NotConvergedError("the target")
         return found
 
-    @cached_property
-    def _pooled(self) -> float:
-        return self.sample.likelihood.pooled_centre(self.sample.frequency)
+    def recall(self, spreads: Array) -> Regressions:
+        """The fits at spreads that have been tried."""
+        rows = (np.concatenate(self._tried) == spreads[:, None]).argmax(axis=1)
+        return Regressions(*(np.concatenate(column)[rows] for column in zip(*self._found, strict=True)))
 
     def _least_squares(self, spreads: Array) -> Regressions:
         """By QR, which survives standard errors that span many orders of magnitude, a cacheful of groups at a time."""
@@ -109,65 +113,79 @@ class Profile:
     def _start(self, spreads: Array) -> Array:
         """Between the nearest solutions so far, or else at `start`, the normal approximation or the pooled rate."""
         sample = self.sample
+        if self._tried:
+            tried, first = np.unique(np.concatenate(self._tried), return_index=True)
+            return linear_weights(spreads, tried) @ np.concatenate([each.coefficients for each in self._found])[first]
         start = np.zeros((len(spreads), sample.parameters))
-        if self._solved:
-            known = sorted(self._solved)
-            for column, values in enumerate(np.transpose([self._solved[spread][0] for spread in known])):
-                start[:, column] = np.interp(spreads, known, values)
-        elif self._first_guess is not None:
+        if self._first_guess is not None:
             start[:] = self._first_guess
         elif sample.likelihood.identity_link:
             return self._least_squares(spreads[:, None]).coefficients
         elif not sample.has_base:
-            start[:, :1] = self._pooled
+            start[:, :1] = sample.pooled_centre
         return start
 
     def _newton(self, spreads: Array, coefficients: Array) -> Regressions:
         """Newton's method with step halving, at all the spreads together."""
         (count, p), data = coefficients.shape, self.sample.likelihood
-        found = Regressions(np.empty((count, p)), np.empty((count, p, p)), *np.empty((4, count)))
-        open_rows, step, floor = np.arange(count), np.zeros_like(coefficients), np.full(count, -np.inf)
+        found = Regressions(np.empty((count, p)), np.empty((count, p, p)), np.ones(count), *np.empty((3, count)))
+        open_rows, step, floor = np.arange(count), np.zeros((count, p)), np.full(count, -np.inf)
         roundoff = data.roundoff(self.sample.frequency)
-        for _ in range(_MOST_STEPS):
-            log_posterior, gradient, information = self._expand(spreads[open_rows], coefficients + step)
-            sizes, axes = np.linalg.eigh(information)
-            sizes = np.maximum(np.abs(sizes), 1e-14)  # a beta-binomial is not concave far from its optimum
-            covariance = axes / sizes[:, None] @ axes.mT
+        best = max((each.restricted_log_likelihood.max() for each in self._found), default=-np.inf)
+        for steps_left in reversed(range(_MOST_STEPS)):
+            trial = coefficients + step
+            centres = self.sample.centres(trial)
+            log_posterior, gradient, information = self._expand(centres, spreads, trial)
+            covariance, log_det = _inverse(information)
             newton = (covariance @ gradient[..., None])[..., 0]
-            gain = (newton * gradient).sum(axis=1) / 2
-            reach = self._reach(coefficients + step, newton) if p else np.zeros(len(newton))
-            done = (reach < self._last_step) | (gain < 1e-14)
-            final = coefficients + step + newton * done[:, None]
-            answers = final, covariance, 1.0, log_posterior + gain * done, np.log(sizes).sum(axis=1), gain * ~done
-            for column, answer in zip(found, answers, strict=True):
-                column[open_rows] = np.asarray(answer)
-            if done.all():
-                break
-            better = log_posterior >= floor - roundoff
+            gain, reach = np.vecdot(newton, gradient) / 2, self._reach(centres, newton)
+            # A spread that is far less likely than the best needs less care.
+            restricted = log_posterior - log_det / 2
+            best = max(best, restricted.max())
+            leeway = np.exp(np.minimum(np.maximum((best - restricted) / 2 - gain, 0), _MOST_LEEWAY))
+            done = (reach < np.maximum(self._slack / max(p, 1) * leeway, _LAST_STEP)) | (gain < 1e-14)
+            if done.any() or not steps_left:
+                found.coefficients[open_rows], found.covariance[open_rows] = trial + newton * done[:, None], covariance
+                found.log_likelihood[open_rows], found.log_det[open_rows] = log_posterior + gain * done, log_det
+                found.shortfall[open_rows] = gain * ~done
+                if done.all():
+                    break
             newton /= np.maximum(reach / (_LONGEST_STEP * data.link_unit), 1)[:, None]
-            coefficients = np.where(better[:, None], coefficients + step, coefficients)[~done]
-            step = np.where(better[:, None], newton, step / 2)[~done]
-            floor, open_rows = np.where(better, log_posterior, floor)[~done], open_rows[~done]
+            if (worse := ~(log_posterior >= floor - roundoff)).any():
+                trial[worse], newton[worse], log_posterior[worse] = coefficients[worse], step[worse] / 2, floor[worse]
+            rest = (~done).nonzero()[0]
+            coefficients, step, floor = trial[rest], newton[rest], log_posterior[rest]
+            spreads, open_rows = spreads[rest], open_rows[rest]
         return found
 
-    def _reach(self, coefficients: Array, step: Array) -> Array:
+    def _reach(self, centres: Array, step: Array) -> Array:
         """The longest move of a target. One that an extreme covariate has already carried far out may move faster."""
         sample = self.sample
-        distance = np.abs(sample.centres(coefficients) - self._pooled)
+        distance = np.abs(centres - sample.pooled_centre)
         moves = step if sample.parameters == 1 else step @ sample.columns.T
         reach: Array = (np.abs(moves) / np.maximum(distance / _FAR_OUT, 1)).max(axis=1)
         return reach
 
-    def _expand(self, spreads: Array, coefficients: Array) -> tuple[Array, Array, Array]:
+    def _expand(self, centres: Array, spreads: Array, coefficients: Array) -> tuple[Array, Array, Array]:
         """The log posterior of the coefficients, its gradient and its negative Hessian."""
-        sample, data, weight = self.sample, self.sample.likelihood, self._prior_weight
-        centres = sample.centres(coefficients)
-        score, curvature = data.centre_slopes(centres, spreads)
-        prior, prior_score, prior_curvature = data.weak_prior(centres, sample.frequency)
-        log_posterior = (data.log_marginal(centres, spreads) + weight * prior) @ sample.frequency
-        weighted = sample.columns.T * sample.frequency
-        gradient = (score + weight * prior_score) @ weighted.T
-        information = (weighted * (curvature + weight * prior_curvature)[:, None]) @ sample.columns
+        sample, data = self.sample, self.sample.likelihood
+        terms = zip(data.expansion(centres, spreads), data.weak_prior(centres, sample.pooled_centre), strict=True)
+        value, score, curvature = ((own + self._prior_weight * weak) * sample.frequency for own, weak in terms)
+        information = (sample.columns.T * curvature[:, None]) @ sample.columns + self._ridge_matrix
         pull = coefficients * self._ridge
-        penalty = (pull * coefficients).sum(axis=1) / 2
-        return log_posterior - penalty, gradient - pull, information + np.diag(self._ridge)
+        return value.sum(axis=1) - np.vecdot(pull, coefficients) / 2, score @ sample.columns - pull, information
+
+    @cached_property
+    def _ridge_matrix(self) -> Array:
+        return np.diag(self._ridge)
+
+
+def _inverse(information: Array) -> tuple[Array, Array]:
+    """With the log determinant. Where a likelihood is not concave, as far from its optimum, signs are dropped."""
+    with suppress(np.linalg.LinAlgError):
+        pivots = np.linalg.cholesky(information).diagonal(axis1=1, axis2=2)
+        if pivots.min(initial=1) ** 2 > _LEAST_INFORMATION:
+            return np.linalg.inv(information), 2 * np.log(pivots).sum(axis=1)
+    sizes, axes = np.linalg.eigh(information)
+    sizes = np.maximum(np.abs(sizes), _LEAST_INFORMATION)
+    return axes / sizes[:, None] @ axes.mT, np.log(sizes).sum(axis=1)

@@ -25,6 +25,14 @@ def test_small_groups_with_no_successes_do_not_lead_when_successes_are_rare():
     assert as_rates.max() < 3 * successes.sum() / trials.sum()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_two_clusters_of_rates_get_no_tilt_in_size_that_would_blur_them(seed):
+    random = np.random.default_rng(seed)
+    truth, exposure = random.choice([0.06, 0.3], 400), random.lognormal(6, 1, 400)
+    table = counts("rates", random.poisson(truth * exposure), exposure).fit("auto").table
+    assert error(table, truth) < 0.35 * error(table, truth, "raw")
+
+
 NOISES = {
     "lognormal": lambda random, sizes: random.lognormal(-0.5, 1, sizes.sum()) - 1,
     "heavy-tailed": lambda random, sizes: random.standard_t(3, sizes.sum()),

@@ -40,7 +40,8 @@ def test_a_component_matches_numerical_integration(x, df, spread):
 def test_the_slopes_are_those_of_the_marginal():
     data, spread, step = student([0.5, 3, -8, 2], np.array([2, 5, 12, 500])), np.array([[0.2], [4]]), 1e-4
     below, at, above = (data.log_marginal(np.array([[shift]]), spread) for shift in (-step, 0, step))
-    score, curvature = data.centre_slopes(np.zeros((1, 1)), spread)
+    value, score, curvature = data.expansion(np.zeros((1, 1)), spread)
+    assert value == pytest.approx(at, rel=1e-12)
     assert score == pytest.approx((above - below) / (2 * step), rel=1e-5)
     assert curvature == pytest.approx((2 * at - above - below) / step**2, rel=1e-4)
 

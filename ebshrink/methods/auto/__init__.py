@@ -8,7 +8,7 @@ from ebshrink.methods.auto.benchmarking import benchmark_shift
 from ebshrink.methods.auto.design import Design, SizeRange
 from ebshrink.methods.auto.net import WaryNet
 from ebshrink.methods.auto.rule import AutoPrior
-from ebshrink.methods.auto.size_trend import trending_nodes, with_doubtful_tilt
+from ebshrink.methods.auto.size_trend import trending_nodes
 from ebshrink.methods.result import MethodResult, log_likelihood
 from ebshrink.notes import Note
 from ebshrink.numerics.ramp import ramp
@@ -50,21 +50,20 @@ def fit(sample: Sample, settings: Settings) -> MethodResult:
 
 
 def _blended_prior(sample: Sample, sizes: SizeRange | None, strength: float) -> tuple[AutoPrior, dict[str, float]]:
-    core = weighted(sample, bulk_weights(sample)).distinct[0]
+    bulk = bulk_weights(sample)
+    core = weighted(sample, bulk).distinct[0]
     plain = nodes(core, rough=True)
     start = plain.base_component()
     binned, blur = bin_groups(sample, sample.centres(start.coefficients[0]))
     design = Design.over(binned, sizes)
-    bulk, extended = bulk_weights(binned), design.extend(binned)
+    bulk, extended = bulk if binned is sample else bulk_weights(binned), design.extend(binned)
 
     bell = level = shapes.conjugate(plain, extended, bulk)
     if sizes:
         # Bins average the covariates away, so with any of those the trend is fitted to the groups themselves.
         trend_sample = weighted(extended, bulk) if sample.parameters <= 1 else design.extend(core)
         trending, tilt = trending_nodes(trend_sample, start.spreads[0], strength)
-        bell = shapes.conjugate(trending, extended, bulk)
-        assert isinstance(bell.belief, Nodes)
-        bell = bell._replace(belief=with_doubtful_tilt(bell.belief, tilt))
+        bell = shapes.conjugate(trending, extended, bulk, tilt)
     assert isinstance(bell.best, Nodes)
     flexible = shapes.flexible_shapes(bell.best.base_component(), extended, blur, bulk)
     widening = shapes.widening_shapes(replace(extended, columns=binned.columns), bulk)
@@ -73,7 +72,7 @@ def _blended_prior(sample: Sample, sizes: SizeRange | None, strength: float) -> 
     if sizes:
         blend = shares.with_exceptions(blend, level, extended, strength)
 
-    belief = tuple(Part(shape.belief, share) for shape, share in blend)
+    belief = tuple(Part(shape.belief(), share) for shape, share in blend)
     best = tuple(Part(shape.best, share) for shape, share in blend)
     net = safety_net(start, binned).mixture
     prior = AutoPrior(belief, best, design=design if "widening" in named_shares else Design(sizes))

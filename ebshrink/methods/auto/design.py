@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
+from ebshrink.numerics.ordering import quantile, weighted_quantile
 from ebshrink.numerics.types import Array
 
 _WAVES = np.arange(2, 6)  # half-periods over the range of sizes; the straight line stands in for the first
+_WAVE_HEIGHTS = (1.5 / (_WAVES - 0.5)) ** 2 / 2
+_NO_SIZE = 1e-300
 TREND_COLUMNS = 1 + len(_WAVES)
 SPREAD_COLUMNS = 2
 _FREAK_VARIANCE = 100.0  # times the upper quartile
@@ -30,7 +33,7 @@ class SizeRange:
         if len(log_size) < len(size) / 2:
             return None
         trimmed = min(max(_TRIMMED, 1 / max(len(log_size) - 1, 1)), 0.5)
-        lowest, highest = map(float, np.quantile(log_size, [trimmed, 1 - trimmed]))
+        lowest, highest = quantile(log_size, trimmed, 1 - trimmed)
         if highest - lowest < 1e-3:
             return None
         log_size = np.clip(log_size, lowest, highest)
@@ -42,10 +45,11 @@ class SizeRange:
         The waves fade like the cosine basis of a smoothing spline (Demmler and Reinsch 1975), so one prior variance
         suits all the columns.
         """
-        with np.errstate(divide="ignore"):
-            log_size = np.clip(np.nan_to_num(np.log(size), nan=self.middle), self.lowest, self.highest)
+        log_size = np.where(np.isnan(size), self.middle, np.log(np.maximum(size, _NO_SIZE))).clip(
+            self.lowest, self.highest
+        )
         along = (log_size - self.lowest) / (self.highest - self.lowest)
-        waves = np.cos(np.pi * np.outer(along, _WAVES)) * (1.5 / (_WAVES - 0.5)) ** 2 / 2
+        waves = np.cos(np.pi * along[:, None] * _WAVES) * _WAVE_HEIGHTS
         return np.column_stack([(log_size - self.middle) / self.unit, waves])
 
 
@@ -60,7 +64,7 @@ class Design:
     def over(cls, sample: Sample, sizes: SizeRange | None) -> "Design":
         """A freak variance, such as a typo's, is not taken for a reason to widen its group's prior as much."""
         variance = sample.likelihood.linked().variance
-        usual = np.quantile(variance, 0.75, weights=sample.frequency, method="inverted_cdf")
+        usual = weighted_quantile(variance, 0.75, sample.frequency)
         return cls(sizes, float(min(variance.max(), _FREAK_VARIANCE * usual)))
 
     def extend(self, sample: Sample) -> Sample:

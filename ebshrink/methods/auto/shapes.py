@@ -1,10 +1,13 @@
 """The shapes that the prior may have, each with the density that it gives groups that it has not seen."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.methods.auto import leave_one_out
 from ebshrink.methods.auto.design import slopes
+from ebshrink.methods.auto.size_trend import Tilt, with_doubtful_tilt
 from ebshrink.numerics.ramp import ramp
 from ebshrink.numerics.types import Array
 from ebshrink.priors import flexible
@@ -23,25 +26,34 @@ class Shape(NamedTuple):
 
     name: str
     best: Mixture  # for estimates
-    belief: Mixture  # for intervals: the same shape, less sure of itself
     held_out: Array  # each group's log density
     plausibility: float = 1.0  # from 0 to 1; it scales whatever share the scores give
+    warier: Callable[[], Mixture] | None = None
+
+    def belief(self) -> Mixture:
+        """For intervals: the same shape, less sure of itself. It is fitted only for a shape that gets a share."""
+        return self.warier() if self.warier else self.best
 
 
-def conjugate(posterior: Nodes, sample: Sample, bulk: Array) -> Shape:
+def conjugate(posterior: Nodes, sample: Sample, bulk: Array, tilt: Tilt | None = None) -> Shape:
     """The bell curve. Its estimates take the flat-sd hyperprior, and its intervals the warier flat-variance one."""
     best = thinned(under_flat_sd(posterior, sample), sample)
-    return Shape("conjugate", best, thinned(posterior, sample), leave_one_out.under_nodes(best, sample, bulk))
+
+    def warier() -> Nodes:
+        return with_doubtful_tilt(thinned(posterior, sample), tilt) if tilt else thinned(posterior, sample)
+
+    return Shape("conjugate", best, leave_one_out.under_nodes(best, sample, bulk), warier=warier)
 
 
 def flexible_shapes(base: Mixture, sample: Sample, blur: Array, bulk: Array) -> list[Shape]:
     """A sharp peak with long tails and, unless the target is named, which it would ignore, a free-form shape."""
     owed, trust = leave_one_out.owed_to_target(base, sample, bulk), sample.likelihood.normality
     heavy, densities = flexible.heavy_tailed(base, sample)
-    shapes = [Shape("heavy-tailed", heavy, heavy, densities - owed, trust)]
+    shapes = [Shape("heavy-tailed", heavy, densities - owed, trust)]
     if sample.parameters and trust > LEAST_SHARE:
         sharp, densities = flexible.sharp(heavy, sample, blur)
-        shapes.append(Shape("nonparametric", sharp, flexible.smooth(heavy, sample, blur), densities - owed, trust))
+        smooth = partial(flexible.smooth, heavy, sample, blur)
+        shapes.append(Shape("nonparametric", sharp, densities - owed, trust, smooth))
     return shapes
 
 
@@ -55,5 +67,5 @@ def widening_shapes(sample: Sample, bulk: Array) -> list[Shape]:
         base = nodes(weighted(sample, bulk), FLAT_SD, rough=True, spread_slopes=slopes(in_noise=power)).base_component()
         heavy, densities = flexible.heavy_tailed(base, sample)
         held_out = densities - leave_one_out.owed_to_target(base, sample, bulk) - _WIDENING_HANDICAP / sample.groups**2
-        shapes.append(Shape("widening", heavy, heavy, held_out, plausibility))
+        shapes.append(Shape("widening", heavy, held_out, plausibility))
     return shapes

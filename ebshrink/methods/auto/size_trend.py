@@ -8,9 +8,10 @@ import numpy as np
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.methods.auto.design import TREND_COLUMNS, size_position, slopes, takes_curve
 from ebshrink.numerics.mixture_weights import normalise
+from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import Array
 from ebshrink.priors.conjugate import nodes
-from ebshrink.priors.mixture import Mixture, Nodes
+from ebshrink.priors.mixture import Nodes
 from ebshrink.priors.profile import Profile
 
 _PRIOR_VARIANCES = np.geomspace(0.03, 1e7, 60)  # of the curve's coefficients, in units of the slope's sampling variance
@@ -19,7 +20,9 @@ _PRIOR_VARIANCES = np.geomspace(0.03, 1e7, 60)  # of the curve's coefficients, i
 USUAL_TILT, TILT_SD = -0.25, 0.5
 _STEEPEST_TILT = 3.0
 _DIFFERENCE = 0.01
+_STENCIL = _DIFFERENCE * np.array([[-1], [0], [1]])
 _MOST_STEPS = 30
+_SLACK = 0.2
 
 
 class Tilt(NamedTuple):
@@ -37,13 +40,11 @@ def trending_nodes(extended: Sample, spread: float, strength: float) -> tuple[No
     there the tilt is believed only up to half the usual.
     """
     usual, trust = Tilt(USUAL_TILT * strength, TILT_SD * strength), extended.likelihood.normality
-    ridge, free = _choose_ridge(extended, spread, usual.slope, None)
-    ridge = ridge / strength**2
-    base = nodes(extended, rough=True, ridge=ridge, spread_slopes=slopes(usual.slope)).base_component()
-    tilt = _learn_tilt(extended, base, ridge, usual)
+    ridge, free, shrunk = _choose_ridge(extended, spread, usual.slope, strength, None)
+    tilt, spread, shrunk = _learn_tilt(extended, spread, shrunk, ridge, usual)
     tilt = tilt._replace(slope=trust * tilt.slope + (1 - trust) * max(tilt.slope, usual.slope / 2))
-    ridge = _choose_ridge(extended, base.spreads[0], tilt.slope, free)[0] / strength**2
-    return nodes(extended, rough=True, ridge=ridge, spread_slopes=slopes(tilt.slope), start=base.coefficients), tilt
+    ridge = _choose_ridge(extended, spread, tilt.slope, strength, free).ridge
+    return nodes(extended, rough=True, ridge=ridge, spread_slopes=slopes(tilt.slope), start=shrunk), tilt
 
 
 def with_doubtful_tilt(posterior: Nodes, tilt: Tilt) -> Nodes:
@@ -54,44 +55,56 @@ def with_doubtful_tilt(posterior: Nodes, tilt: Tilt) -> Nodes:
     return replace(twice, spreads=twice.spreads * np.exp(-moves * tilt.pivot), spread_slopes=spread_slopes)
 
 
-def _choose_ridge(sample: Sample, spread: float, tilt: float, start: Array | None) -> tuple[Array, Array | None]:
-    """The prior precision of each coefficient, by empirical Bayes on the unpenalised curve; and that curve.
+class _Curve(NamedTuple):
+    """The prior precision of each coefficient, and their values without it and with it, to start searches from."""
+
+    ridge: Array
+    free: Array | None = None
+    shrunk: Array | None = None
+
+
+def _choose_ridge(sample: Sample, spread: float, tilt: float, strength: float, start: Array | None) -> _Curve:
+    """By empirical Bayes on the unpenalised curve.
 
     The prior variance is the posterior mean of its logarithm, which unlike the plain maximum does not hug 0 or jump.
     """
     if not takes_curve(sample):
-        return np.zeros(sample.parameters), None
+        return _Curve(np.zeros(sample.parameters))
     curve = slice(-TREND_COLUMNS, None)
     penalised = np.arange(sample.parameters) >= sample.parameters - TREND_COLUMNS
-    faint = 1e-3 * penalised / (spread + np.median(sample.linked.variance))
-    free = Profile(sample, sample.spread_factors(slopes(tilt)), ridge=faint, rough=True, start=start)(
-        np.array([spread])
-    )
-    precisions, axes = np.linalg.eigh(np.linalg.inv(free.covariance[0, curve, curve]))
-    squares = precisions * (free.coefficients[0, curve] @ axes) ** 2
-    unit = 1 / (axes[0] ** 2 @ precisions)
-    ratios = np.outer(_PRIOR_VARIANCES * unit, np.abs(precisions))
+    faint = 1e-3 * penalised / (spread + median(sample.linked.variance))
+    profile = Profile(sample, sample.spread_factors(slopes(tilt)), ridge=faint, slack=_SLACK, start=start)
+    (free,), (covariance,), *_ = profile(np.array([spread]))
+    variances, axes = np.linalg.eigh(covariance[curve, curve])
+    squares = (free[curve] @ axes) ** 2 / variances
+    unit = 1 / (axes[0] ** 2 @ (1 / variances))
+    ratios = _PRIOR_VARIANCES[:, None] * (unit / np.abs(variances))
     deviance = (np.log1p(ratios) - squares * ratios / (1 + ratios)).sum(axis=1) + np.log1p(1 / _PRIOR_VARIANCES)
-    ridge: Array = penalised / (unit * np.exp(normalise(-deviance / 2)[0] @ np.log(_PRIOR_VARIANCES)))
-    return ridge, free.coefficients
+    ridge = penalised / (strength**2 * unit * np.exp(normalise(-deviance / 2)[0] @ np.log(_PRIOR_VARIANCES)))
+    return _Curve(ridge, free, np.linalg.solve(np.eye(len(ridge)) + covariance * ridge, free))
 
 
-def _learn_tilt(sample: Sample, base: Mixture, ridge: Array, usual: Tilt) -> Tilt:
-    """The posterior mode, by scoring with the outer product of gradients (Berndt, Hall, Hall and Hausman 1974)."""
+def _learn_tilt(
+    sample: Sample, spread: float, coefficients: Array | None, ridge: Array, usual: Tilt
+) -> tuple[Tilt, float, Array]:
+    """The posterior mode, with the spread and the coefficients there, searched for from the given ones."""
     basis = np.array([np.ones(len(sample)), size_position(sample)])
-    estimate, coefficients = np.array([np.log(base.spreads[0]), usual.slope]), base.coefficients
-    precision = np.array([0.5, usual.sd**-2])  # the first only steadies the steps in the level, whose prior is flat-sd
+    estimate, weighted = np.array([np.log(spread), usual.slope]), basis * sample.frequency
+    precision = np.diag([0.5, usual.sd**-2])  # the first only steadies the steps in the level, whose prior is flat-sd
     for _ in range(_MOST_STEPS):
-        spreads = np.exp(estimate @ basis + [[_DIFFERENCE], [-_DIFFERENCE]])
-        above, below = sample.likelihood.log_marginal(sample.centres(coefficients), sample.widened(spreads))
-        scores = basis * (above - below) / (2 * _DIFFERENCE)
-        gradient = scores @ sample.frequency + precision * [1, usual.slope - estimate[1]]
-        information = scores * sample.frequency @ scores.T + np.diag(precision)
-        step = np.linalg.solve(information, gradient)
+        profile = Profile(sample, np.exp(estimate[1] * basis[1]), ridge=ridge, slack=_SLACK, start=coefficients)
+        coefficients = profile(np.exp(estimate[:1])).coefficients
+        spreads = sample.widened(np.exp(estimate @ basis + _STENCIL))
+        below, at, above = sample.likelihood.log_marginal(sample.centres(coefficients), spreads)
+        scores, curvatures = (above - below) / (2 * _DIFFERENCE), (2 * at - above - below) / _DIFFERENCE**2
+        gradient = weighted @ scores + precision @ [1, usual.slope - estimate[1]]
+        # The outer product of the scores (Berndt, Hall, Hall and Hausman 1974) is never negative, but it is far too
+        # small for clustered values, where its steps would overshoot without end. So the greater information is used.
+        both = (weighted * np.array([scores**2, curvatures])[:, None]) @ basis.T + precision
+        outer, step = both[0], np.linalg.solve(both[np.linalg.eigvalsh(both)[:, 0].argmax()], gradient)
         estimate = estimate + step / max(np.abs(step).max(), 1)
         if step @ gradient < 0.01:
             break
-        profile = Profile(sample, np.exp(estimate[1] * basis[1]), ridge=ridge, rough=True, start=coefficients)
-        coefficients = profile(np.exp(estimate[:1])).coefficients
-    sd = float(np.sqrt(np.linalg.inv(information)[1, 1]))
-    return Tilt(float(np.clip(estimate[1], -_STEEPEST_TILT, _STEEPEST_TILT)), sd, information[0, 1] / information[0, 0])
+    assert coefficients is not None
+    slope, sd = np.clip(estimate[1], -_STEEPEST_TILT, _STEEPEST_TILT), np.sqrt(np.linalg.inv(outer)[1, 1])
+    return Tilt(float(slope), float(sd), outer[0, 1] / outer[0, 0]), float(np.exp(estimate[0])), coefficients

@@ -1,7 +1,5 @@
 """What the groups' own labels and covariates bring to the model of their rows."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -46,8 +44,8 @@ def background_of(part: Reduced, present: Rows, settings: Settings) -> Backgroun
     """The groups' covariates, parents and periods. Only `eb` gives a categorical covariate's levels coefficients."""
     roles = part.roles
     usable = (part.groups.size > 0) & ~lacking_covariates(part, roles.columns("covariate", "factor"))
-    factors = [] if settings.method == "eb" else list(part.levels)
-    columns = Target.learn(replace(part, levels=part.levels.drop(columns=factors)), None, usable).design(part)[present]
+    factors = roles.columns("covariate", "factor") if settings.method == "eb" else []
+    columns = Target.learn(part, None, factors, usable).design(part)[present]
     columns = columns[:, 1:][:, np.ptp(columns[:, 1:], axis=0) > 0]
     columns = np.column_stack([np.ones(len(present)), (columns - columns.mean(axis=0)) / columns.std(axis=0)])
     paths = [list(roles.within[: depth + 1]) for depth in range(len(roles.within))]
