@@ -15,10 +15,12 @@ from ebshrink.io.sources import run_once
 from ebshrink.likelihoods.transforms import TRANSFORMS
 from ebshrink.model import PREDICT_OPTIONS, Model
 from ebshrink.options import takes
+from ebshrink.pipeline.fitting import StratumFit
 from ebshrink.pipeline.matching import same_groups
 from ebshrink.pipeline.prediction import place, read_like
 from ebshrink.pipeline.results import Results
 from ebshrink.pipeline.stratum import Stratum, estimates
+from ebshrink.processes import run_all
 from ebshrink.report.sentences import sentences
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ class Fit(Results):
     @cached_property
     def model(self) -> Model:
         """The fitted prior, without the groups."""
-        return self._model([fit.for_new_groups() for fit in self.fits])
+        return self._model(run_all(StratumFit.for_new_groups, self.fits, "Fitting for new groups"))
 
     def _model(self, strata: Sequence[Stratum]) -> Model:
         return Model(self.reduced.kind, self.reduced.groups.family, self.reduced.roles, self.settings, tuple(strata))

@@ -8,20 +8,9 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "ebshrink"
 LAYERS = [
-    *("errors", "notes", "settings", "examples", "progress", "numerics", "likelihoods", "priors", "noise", "effects"),
-    *(
-        "adjust",
-        "posterior",
-        "methods",
-        "wording",
-        "tables",
-        "io",
-        "reduce",
-        "pipeline",
-        "stored",
-        "diagnostics",
-        "report",
-    ),
+    *("errors", "notes", "settings", "examples", "progress", "processes"),
+    *("numerics", "likelihoods", "priors", "noise", "effects", "adjust", "posterior", "methods"),
+    *("wording", "tables", "io", "reduce", "pipeline", "stored", "diagnostics", "report"),
     *("show", "options", "arrays", "model", "result", "api", "sklearn", "cli", "__main__"),
 ]
 ARRAYS_ONLY = LAYERS[LAYERS.index("numerics") : LAYERS.index("wording")]

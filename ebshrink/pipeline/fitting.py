@@ -1,6 +1,8 @@
 """Fitting a method to reduced data, one stratum at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,16 +19,18 @@ from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.search import NotConvergedError
 from ebshrink.numerics.types import Rows
 from ebshrink.pipeline.adjustment import LearnedAdjustment, learn_adjustment
-from ebshrink.pipeline.strata import Key, describe, split
+from ebshrink.pipeline.strata import Key, Subtable, describe, split
 from ebshrink.pipeline.stratum import Obstacle, Placement, Stratum, to_sample
 from ebshrink.pipeline.structure.learning import check_structure, learn_structure, shrunken_factors
 from ebshrink.pipeline.target import Target, lacking_covariates
 from ebshrink.priors.proportional import Unshrunk
-from ebshrink.progress import tracked
+from ebshrink.processes import run_all
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.roles import Roles
 from ebshrink.settings import Settings
 from ebshrink.wording.methods import unknown_noise
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -60,34 +64,42 @@ def check_target(roles: Roles, settings: Settings) -> None:
         raise InputError(f"{settings.method} has no target, so it cannot take {named[0]}; try --method auto or sparse.")
 
 
-@serial_blas()
 def fit_strata(reduced: Reduced, settings: Settings) -> list[StratumFit]:
-    """A stratum with too little data keeps its raw estimates. So does a whole table, but only under `auto`."""
-    by = reduced.roles.by
+    """Each stratum's fit."""
+    return for_each_stratum(fit_stratum, reduced, settings)
+
+
+def for_each_stratum(work: Callable[[Subtable, Settings], T], reduced: Reduced, settings: Settings) -> list[T]:
+    """The results of some work that begins with `fit_stratum`."""
     try:
         reduced.groups.pooled_sigma()
     except UnknownNoiseError as error:  # no stratum at all can tell its noise
         raise InputError(unknown_noise(error.constant)) from None
-    fits = []
-    for key, rows, part in tracked(split(reduced), "Fitting"):
-        adjustment = None
-        try:
-            part, adjustment = learn_adjustment(part, settings)
-            fit = _fit_stratum(key, rows, part, settings, learns_noise=settings.method == "auto")
-        except (TooFewGroupsError, UnknownNoiseError) as error:
-            if not by and settings.method != "auto":
-                raise
-            fit = _keep_raw(key, rows, part, settings, error)
-        except InputError as error:
-            where = f"Where {describe(by, key)}: " if by else ""
-            advice = " Check the data for extreme values, or try --method js+." * isinstance(error, NotConvergedError)
-            raise InputError(f"{where}{error}{advice}") from None
-        stratum = replace(fit.stratum, adjustment=adjustment.named if adjustment else None)
-        fits.append(replace(fit, stratum=stratum, adjustment=adjustment))
-    return fits
+    return run_all(lambda subtable: work(subtable, settings), split(reduced), "Fitting")
 
 
-def _fit_stratum(key: Key, rows: Rows, part: Reduced, settings: Settings, *, learns_noise: bool) -> StratumFit:
+@serial_blas()
+def fit_stratum(subtable: Subtable, settings: Settings) -> StratumFit:
+    """A stratum with too little data keeps its raw estimates. So does a whole table, but only under `auto`."""
+    (key, rows, part), adjustment = subtable, None
+    by = part.roles.by
+    try:
+        part, adjustment = learn_adjustment(part, settings)
+        fit = _fit_method(key, rows, part, settings, learns_noise=settings.method == "auto")
+    except (TooFewGroupsError, UnknownNoiseError) as error:
+        if not by and settings.method != "auto":
+            raise
+        fit = _keep_raw(key, rows, part, settings, error)
+    except InputError as error:
+        where = f"Where {describe(by, key)}: " if by else ""
+        advice = " Check the data for extreme values, or try --method js+." * isinstance(error, NotConvergedError)
+        raise InputError(f"{where}{error}{advice}") from None
+    if adjustment is None:
+        return fit
+    return replace(fit, stratum=replace(fit.stratum, adjustment=adjustment.named), adjustment=adjustment)
+
+
+def _fit_method(key: Key, rows: Rows, part: Reduced, settings: Settings, *, learns_noise: bool) -> StratumFit:
     method = METHODS[settings.method]
     plain = part.adjusted.plain if part.adjusted else None
     noise = learn_noise(part.groups, plain) if learns_noise else TextbookNoise(part.groups.pooled_sigma())
@@ -121,7 +133,7 @@ def _keep_raw(key: Key, rows: Rows, part: Reduced, settings: Settings, error: In
     else:
         roles = replace(part.roles, covariate=(), factor=())
         raw = Settings("raw", target=settings.target)
-        fit = _fit_stratum(key, rows, replace(part, roles=roles), raw, learns_noise=settings.method == "auto")
+        fit = _fit_method(key, rows, replace(part, roles=roles), raw, learns_noise=settings.method == "auto")
         obstacle, note = "too few groups", Note("too_few_groups", reason=str(error))
     stratum = replace(fit.stratum, obstacle=obstacle)
     return replace(fit, stratum=stratum, part=part, result=replace(fit.result, notes=(note,)))

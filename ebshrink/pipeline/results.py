@@ -13,9 +13,10 @@ from ebshrink.likelihoods.transforms import TRANSFORMS, Transform
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.pipeline.decisions import decide, describe_references
-from ebshrink.pipeline.fitting import StratumFit, fit_strata
+from ebshrink.pipeline.fitting import StratumFit, fit_stratum, for_each_stratum
 from ebshrink.pipeline.overall import overall, prior_variance
 from ebshrink.pipeline.scoring import Scores, score
+from ebshrink.pipeline.strata import Subtable
 from ebshrink.pipeline.stratum import gathered
 from ebshrink.pipeline.structure.forecast import with_periods
 from ebshrink.pipeline.structure.summary import joined_effects
@@ -23,7 +24,6 @@ from ebshrink.pipeline.summary import Scored, summarise
 from ebshrink.pipeline.table import build_table, joined, tidy
 from ebshrink.posterior.summaries import Posterior
 from ebshrink.priors.proportional import Unshrunk
-from ebshrink.progress import tracked
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.settings import Settings
 
@@ -44,8 +44,7 @@ class Results:
     def of(cls, reduced: Reduced, settings: Settings, file_format: FileFormat, source: str | None) -> Self:
         """Fit, score and summarise."""
         reduced = with_periods(reduced, settings.ahead)
-        with serial_blas():
-            scored = [_score(fit, settings) for fit in tracked(fit_strata(reduced, settings), "Scoring")]
+        scored = for_each_stratum(_fit_and_score, reduced, settings)
         table = build_table(reduced, [each.fit for each in scored], [each.scores for each in scored])
         return cls(table, summarise(scored, reduced, settings), reduced, settings, scored, file_format, source)
 
@@ -144,7 +143,9 @@ class Results:
         return gathered(self.fits, parts)
 
 
-def _score(fit: StratumFit, settings: Settings) -> Scored:
+@serial_blas()
+def _fit_and_score(subtable: Subtable, settings: Settings) -> Scored:
+    fit = fit_stratum(subtable, settings)
     scores = score(fit, settings)
     tau2, prior = prior_variance(fit, scores)
     pooled = overall(fit, scores, tau2, settings)

@@ -12,10 +12,11 @@ from ebshrink.reduce.reduced import Reduced
 from ebshrink.tables.labels import as_text
 
 Key = tuple[str, ...]  # the values of the `by` columns, as text
+Subtable = tuple[Key, Rows, Reduced]  # a stratum's key, its places in the table, and its groups
 
 
-def split(reduced: Reduced) -> list[tuple[Key, Rows, Reduced]]:
-    """Each stratum's key, its places in the table, and its groups. Without `by` there is one, whose key is empty."""
+def split(reduced: Reduced) -> list[Subtable]:
+    """Without `by` there is one stratum, whose key is empty."""
     if not reduced.roles.by:
         return [((), np.arange(len(reduced.labels)), reduced)]
     keys = pd.MultiIndex.from_arrays([as_text(reduced.labels[name]) for name in reduced.roles.by])
@@ -35,7 +36,8 @@ def select(reduced: Reduced, rows: Rows) -> Reduced:
     parts: dict[str, Any] = {"groups": reduced.groups[rows]}
     for field in fields(reduced):
         if isinstance(part := getattr(reduced, field.name), pd.DataFrame | pd.Series):
-            parts[field.name] = part.take(rows).set_axis(index)
+            parts[field.name] = part.take(rows)
+            parts[field.name].index = index
         elif isinstance(part, CaseMix | Adjusted):
             parts[field.name] = part[rows]
     return replace(reduced, **parts)

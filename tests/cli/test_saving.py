@@ -23,13 +23,13 @@ def test_the_other_outputs_outlive_a_refused_model(command, tmp_path, monkeypatc
     table = (tmp_path / "out.csv").read_text()
     (tmp_path / "out.csv").unlink()
     monkeypatch.setattr(files, "MOST_BYTES", share * (tmp_path / "whole.json").stat().st_size)
-    said_before, fit_strata = [], results.fit_strata
+    said_before, for_each_stratum = [], results.for_each_stratum
 
     def watched(*arguments):
         said_before.append(capsys.readouterr().err)
-        return fit_strata(*arguments)
+        return for_each_stratum(*arguments)
 
-    monkeypatch.setattr(results, "fit_strata", watched)
+    monkeypatch.setattr(results, "for_each_stratum", watched)
     assert run([*command, "--save", "model.json"]) == 2
     assert ("60 strata" in said_before[-1]) == early
     assert "MB" in capsys.readouterr().err
