@@ -1,5 +1,6 @@
 """Write docs/cli.md from the commands' own help. Run it with `make reference`."""
 
+import re
 from pathlib import Path
 
 import click
@@ -32,7 +33,8 @@ removes the apostrophe when it reads the file. `--verbatim-labels` writes the te
 
 Destinations are checked before any data are read. One that is the input, the model or another output is refused, under
 any name. A command's files appear together once all are complete, so an error, a full disk or Ctrl-C leaves existing
-files as they were. If a reader such as `head` closes the pipe early, the files are still written.
+files as they were. They are still written if only the model is refused for its size, or if a reader such as `head`
+closes the pipe early.
 
 ## Exit status
 
@@ -45,11 +47,18 @@ files as they were. If a reader such as `head` closes the pipe early, the files 
 """
 
 
+def without_repeats(text, fit_text):
+    """A command's help, in which each section of options that `fit` has word for word is cut to its heading."""
+    for section in re.findall(r"^\w.*:\n  -.*(?:\n .*)*", fit_text, re.MULTILINE):
+        text = text.replace(f"{section}\n\n", f"{section.splitlines()[0]} as for fit.\n\n")
+    return text
+
+
 def reference():
     root = click.Context(cli, info_name="ebshrink", terminal_width=110, **cli.context_settings)
-    contexts = [click.Context(command, root, name) for name, command in cli.commands.items()]
-    sections = [f"## {context.command_path}\n\n```text\n{context.get_help()}\n```\n" for context in contexts]
-    return "\n".join([INTRODUCTION, *sections])
+    helps = {name: click.Context(command, root, name).get_help() for name, command in cli.commands.items()}
+    shown = {name: text if name == "fit" else without_repeats(text, helps["fit"]) for name, text in helps.items()}
+    return "\n".join([INTRODUCTION, *(f"## ebshrink {name}\n\n```text\n{text}\n```\n" for name, text in shown.items())])
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ shrunk = ebshrink.james_stein(schools["effect"], se=schools["se"], target="mean"
 assert shrunk.index.equals(schools.index)
 ```
 
-While a fit runs, the process's BLAS is held to one thread, because ebshrink spreads its own work over up to 8.
+`InputError` is a `ValueError`. While a fit runs, the process's BLAS is held to one thread, because ebshrink spreads
+its own work over up to 8.
 """
 NAMES = ("fit", "Fit", "load", "Model", "compare", "james_stein", "sure", "risk", "example", "InputError")
 INHERITED = {"Fit": ["effects"]}
