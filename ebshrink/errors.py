@@ -7,10 +7,6 @@ from difflib import get_close_matches
 class InputError(ValueError):
     """The data or the options cannot be used; the message says why, in one line."""
 
-    def __reduce__(self) -> tuple[type["InputError"], tuple[object, ...]]:
-        """Only the message crosses to another process, since subclasses are made from other arguments."""
-        return InputError, self.args
-
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing when none is near."""

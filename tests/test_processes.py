@@ -1,6 +1,10 @@
 """Strata that are fitted in other processes give what they would have given here."""
 
 import os
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -56,18 +60,41 @@ def test_quick_work_stays_here_and_long_work_is_shared_in_order(share):
     assert workers[-1] != os.getpid()
 
 
-def test_a_refusal_keeps_its_message(share):
+def test_the_first_task_that_fails_raises_its_own_error(share):
     def work(task):
-        if task == 5:
-            raise NotConvergedError("the target")
+        if task >= 5:
+            raise NotConvergedError(f"task {task}")
 
     share()
-    with pytest.raises(ebshrink.InputError, match=r"^The fit of the target did not converge\.$"):
-        processes.run_all(work, range(9), "")
+    with pytest.raises(NotConvergedError, match=r"^The fit of task 5 did not converge\.$"):
+        processes.run_all(work, range(30), "")
+
+
+def test_work_that_other_processes_fail_at_is_done_here(share):
+    here = os.getpid()
+
+    def work(task):
+        return task if os.getpid() == here else os._exit(1)
+
+    share()
+    assert processes.run_all(work, range(9), "") == list(range(9))
+    assert "PYTHONSAFEPATH" not in os.environ
+
+
+def test_no_script_in_the_working_directory_is_run(tmp_path):
+    (tmp_path / "random.py").write_text("open('ran', 'w')")
+    program = (
+        f"import os, sys; sys.path.insert(0, {str(Path(ebshrink.__file__).parents[1])!r})\n"
+        "import joblib; from ebshrink import processes\n"
+        "joblib.cpu_count = lambda: 2; processes._TRIAL = processes._WORTH_SHARING = 0\n"
+        "assert processes.run_all(lambda _: os.getpid(), range(20), '')[-1] != os.getpid()"
+    )
+    subprocess.run([sys.executable, "-P", "-c", program], cwd=tmp_path, check=True)
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize("kind", OPTIONS)
-def test_the_fit_and_all_that_is_read_off_it_are_the_same(rows, share, tmp_path, kind):
+def test_the_fit_and_all_that_is_read_off_it_are_the_same(rows, share, monkeypatch, tmp_path, kind):
     def outputs(name):
         result = ebshrink.fit(rows, by="stratum", **({"group": "unit"} | OPTIONS[kind]))
         result.save(tmp_path / name)
@@ -76,6 +103,7 @@ def test_the_fit_and_all_that_is_read_off_it_are_the_same(rows, share, tmp_path,
 
     frames, texts = outputs("here.json")
     share()
+    monkeypatch.setattr(processes, "suppress", lambda _: nullcontext())  # so that none of it is redone here
     shared_frames, shared_texts = outputs("shared.json")
     for found, expected in zip(shared_frames, frames, strict=True):
         pd.testing.assert_frame_equal(found, expected, check_exact=True)
