@@ -31,7 +31,18 @@ def from_duckdb(relation: Any) -> LazyTable:
     names = checked_names(relation.columns, "The table")
     renamed = ", ".join(f"#{at + 1} AS c{at}" for at in range(len(names)))
     rows = relation.project(f"{renamed}, row_number() OVER () - 1 AS position")
-    return LazyTable(names, nw.from_native(rows), lambda frame: fetch(frame.to_native()), Origin())
+    return LazyTable(names, nw.from_native(rows), lambda frame: fetch(frame.to_native()), Origin(), cast=_cast_decimals)
+
+
+def _cast_decimals(rows: Frame, column: str, name: str) -> Frame:
+    """DuckDB's cast is far quicker than a pattern, but takes more than decimals.
+
+    The first test keeps out a leading blank or plus, and the suffix an exponent, a word or a trailing blank.
+    """
+    fit = f"{column} >= '-' AND NOT contains({column}, '_')"
+    number = f"CASE WHEN {fit} THEN try_cast({column} || 'e0' AS DOUBLE) END"
+    widened: Frame = nw.from_native(rows.to_native().project(f"*, {number} AS {name}"))
+    return widened
 
 
 def fetch(relation: Any) -> pd.DataFrame:

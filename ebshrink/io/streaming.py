@@ -118,7 +118,7 @@ class StreamedText:
                 strict_mode = true, header = true, columns = {{{types}}}, delim = {literal(delimiter)}, quote = '"',
                 escape = '"', comment = '', nullstr = '\n', allow_quoted_nulls = false, compression = 'none',
                 max_line_size = {limits.LINE_LENGTH}, buffer_size = {4 * limits.LINE_LENGTH})
-            WHERE CASE WHEN ascii(c0) > 32 AND ascii(c0) != 160 THEN true
+            WHERE CASE WHEN c0 >= '!' AND NOT prefix(c0, chr(160)) THEN true
                 ELSE trim(concat({", ".join(names)}), {literal(BLANKS)}) != '' END"""
         )
         table = replace(table, columns=self.text.columns)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ebshrink.numerics.types import Array
-from ebshrink.tables.queries import Frame, build_query, is_number_type
+from ebshrink.tables.queries import Cast, Frame, build_query, is_number_type
 from ebshrink.tables.table import SAMPLE_ROWS, Origin, Request
 from ebshrink.tables.tally import Tally
 
@@ -25,6 +25,7 @@ class LazyTable:
     collect: Callable[[Frame], pd.DataFrame]
     origin: Origin
     place: Callable[[int], str] = lambda position: f"row {position + 1}"
+    cast: Cast | None = None
 
     @cached_property
     def _aliases(self) -> dict[str, str]:
@@ -38,7 +39,7 @@ class LazyTable:
         return self._head[self._aliases[name]]
 
     def tally(self, request: Request) -> Tally:
-        query = build_query(self.rows, self._aliases, request)
+        query = build_query(self.rows, self._aliases, request, self.cast)
         if request.each_row:
             return query.each_row(self.collect)
         typical = self._typical(request)

@@ -13,11 +13,13 @@ import pandas as pd
 from ebshrink.numerics.types import Array
 from ebshrink.tables.captions import DECLARED
 from ebshrink.tables.limits import MAGNITUDE
-from ebshrink.tables.notation import MISSING, UNREADABLE, Notation
+from ebshrink.tables.notation import MISSING, PLAIN, UNREADABLE, Notation
 from ebshrink.tables.table import Column, Request
 from ebshrink.tables.tally import DECLARED_TOTAL, Rule, Tally, squares_about_mean
 
 Frame = nw.LazyFrame[Any]
+# An engine's shortcut for a column of text. It adds, under the second name, the plain decimals, and null for the rest.
+Cast = Callable[[Frame, str, str], Frame]
 
 
 class _Expressions(dict[str, nw.Expr]):
@@ -116,12 +118,14 @@ def _numbers(found: pd.DataFrame, column: str, default: float = 0.0) -> Array:
     return found[column].to_numpy(dtype=np.float64) if column in found else np.full(len(found), default)
 
 
-def build_query(rows: Frame, aliases: Mapping[str, str], request: Request) -> Query:
-    schema = rows.collect_schema()
-    parsed = {
-        f"number{at}": _as_numbers(aliases[name], schema[aliases[name]], notation)
-        for at, (name, notation) in enumerate(request.numbers.items())
-    }
+def build_query(rows: Frame, aliases: Mapping[str, str], request: Request, cast: Cast | None) -> Query:
+    schema, parsed = rows.collect_schema(), {}
+    for at, (name, notation) in enumerate(request.numbers.items()):
+        column, number = aliases[name], f"number{at}"
+        numbers = _as_numbers(column, schema[column], notation)
+        if cast and schema[column] == nw.String and notation.bare == PLAIN:
+            rows, numbers = cast(rows, column, number), nw.coalesce(number, numbers)
+        parsed[number] = _as_meant(numbers, notation)
     cells = _Expressions(zip(request.numbers, map(nw.col, parsed), strict=True))
     terms = request.terms(cells)
     position = nw.col("position").cast(nw.Float64) if request.ordered else nw.lit(0.0)
@@ -153,13 +157,15 @@ def is_number_type(dtype: nw.dtypes.DType) -> bool:
 
 
 def _as_numbers(column: str, dtype: nw.dtypes.DType, notation: Notation) -> nw.Expr:
-    """`Notation.read_all` as an expression, with null for a missing number."""
+    """`Notation.read` as an expression, with null for a missing number."""
     if is_number_type(dtype):
-        numbers = nw.col(column).cast(nw.Float64).fill_nan(None)
-    elif dtype.is_temporal() or dtype == nw.Binary:  # not every engine can turn these into text
-        numbers = nw.when(~nw.col(column).is_null()).then(UNREADABLE).cast(nw.Float64)
-    else:
-        numbers = _parsed(nw.col(column).cast(nw.String), notation)
+        return nw.col(column).cast(nw.Float64).fill_nan(None)
+    if dtype.is_temporal() or dtype == nw.Binary:  # not every engine can turn these into text
+        return nw.when(~nw.col(column).is_null()).then(UNREADABLE).cast(nw.Float64)
+    return _parsed(nw.col(column).cast(nw.String), notation)
+
+
+def _as_meant(numbers: nw.Expr, notation: Notation) -> nw.Expr:
     if notation.sentinels:
         numbers = nw.when(~numbers.is_in(notation.sentinels)).then(numbers)
     return numbers if notation.divisor == 1 else numbers / notation.divisor
