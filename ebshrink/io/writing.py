@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
 _DECIMAL_DIGITS = 38
 _FEW_ROWS = 2000  # are written sooner than DuckDB starts
+_PART_ROWS, _MOST_PARTS = 25_000, 8  # for threads to share: DuckDB splits a frame only every 100,000 rows
 
 
 def table_format(name: str) -> str:
@@ -64,7 +65,9 @@ def _write_delimited(frame: "pd.DataFrame", draft: Path, ending: str, guard: boo
         draft.write_bytes(gzip.compress(content) if ending.endswith(".gz") else content)
     else:
         layout = {"FORMAT": "csv", "DELIMITER": delimiter, "HEADER": False, "PREFIX": first_line, "SUFFIX": "\n"}
-        _copy(cells, draft, {**layout, "COMPRESSION": "gzip" if ending.endswith(".gz") else "none"})
+        step = max(_PART_ROWS, len(cells) // _MOST_PARTS + 1)
+        parts = [cells.iloc[start : start + step] for start in range(0, len(cells), step)]
+        _copy(parts, draft, {**layout, "COMPRESSION": "gzip" if ending.endswith(".gz") else "none"})
     return guarded
 
 
@@ -91,7 +94,7 @@ def _write_parquet(frame: "pd.DataFrame", draft: Path) -> None:
         if kind := _exact_type(values):
             cells.isetitem(at, values.astype(object).map(lambda value: f"{Decimal(value):f}", na_action="ignore").array)
             columns[at] += '::{} AS "{}"'.format(kind, str(column).replace('"', '""'))
-    _copy(cells, draft, {"FORMAT": "parquet"}, ", ".join(columns))
+    _copy([cells], draft, {"FORMAT": "parquet"}, ", ".join(columns))
 
 
 def _exact_type(cells: "pd.Series[Any]") -> str | None:
@@ -108,18 +111,19 @@ def _exact_type(cells: "pd.Series[Any]") -> str | None:
     return f"DECIMAL({_DECIMAL_DIGITS}, {scale})" if whole + scale <= _DECIMAL_DIGITS else "VARCHAR"
 
 
-def _copy(frame: "pd.DataFrame", draft: Path, options: dict[str, object], columns: str = "*") -> None:
-    """Have DuckDB write the frame. The path and the options are parameters, never SQL."""
+def _copy(parts: Sequence["pd.DataFrame"], draft: Path, options: dict[str, object], columns: str = "*") -> None:
+    """Have DuckDB write the frames, one after another. The path and the options are parameters, never SQL."""
     import duckdb
 
     slots = ", ".join(f"{option} ${option}" for option in options)
+    rows = " UNION ALL ".join(f"SELECT {columns} FROM part{at}" for at in range(len(parts)))
     with duckdb.connect(config={"temp_directory": str(draft.with_name("spill"))}) as connection:
-        connection.execute(f"SET pandas_analyze_sample = {len(frame) + 1}")  # or a rare cell's type is missed
-        connection.execute("SET enable_progress_bar = false").register("frame", frame)
+        connection.execute(f"SET pandas_analyze_sample = {len(parts[0]) + 1}")  # or a rare cell's type is missed
+        connection.execute("SET enable_progress_bar = false")
+        for at, part in enumerate(parts):
+            connection.register(f"part{at}", part)
         try:
-            connection.execute(
-                f"COPY (SELECT {columns} FROM frame) TO $path ({slots})", {"path": str(draft), **options}
-            )
+            connection.execute(f"COPY ({rows}) TO $path ({slots})", {"path": str(draft), **options})
         except (duckdb.IOException, duckdb.InvalidInputException, duckdb.OutOfMemoryException) as error:
             # Keep the system's own words, which follow the temporary path and may sit inside JSON.
             raise OSError(str(error).rpartition(": ")[2].partition('"')[0]) from error

@@ -106,9 +106,9 @@ def test_an_empty_table_keeps_its_header(tmp_path):
 
 
 def test_a_long_table_keeps_its_order(tmp_path):
-    table = pd.DataFrame({"row": np.arange(300_000)})
+    table = pd.DataFrame({"row": np.arange(300_000), "note": [*[np.nan] * 299_999, "rare"]})
     write_table(table, tmp_path / "t.csv")
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "t.csv"), table)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "t.csv", low_memory=False), table)
 
 
 @pytest.mark.parametrize(
