@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from io import BytesIO
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
+from matplotlib.transforms import Bbox
 
 from ebshrink.report.figures.lettering import BASE_FONT, literal
 from ebshrink.report.figures.palette import FAINT, GREY, INK, MUTED
@@ -89,14 +90,13 @@ def compose(panels: Sequence[Panel], width: float = PANEL_WIDTH) -> Chart:
         FigureCanvasAgg(figure)
         parts = figure.subfigures(1, len(panels), squeeze=False, facecolor="none")[0]
         figure.captions = [draw(part.add_subplot()) for draw, part in zip(panels, parts, strict=True)]
-        width = max(width, *(_beside(axes) + _LEAST_PLOT for axes in figure.axes))
+        beside = list(map(_beside, figure.axes))
+        width = max(width, _LEAST_PLOT + max(map(sum, beside)))
         figure.set_size_inches(width * len(panels), max(caption.height for caption in figure.captions))
-        for part, caption in zip(parts, figure.captions, strict=True):
-            _annotate(part, caption, width)
-        ConstrainedLayoutEngine(w_pad=_MARGIN, h_pad=_MARGIN).execute(figure)  # once, so that names stay where put
-        for axes, caption in zip(figure.axes, figure.captions, strict=True):
+        for part, caption, sides in zip(parts, figure.captions, beside, strict=True):
+            _fit_axes(part, sides, _footnote(part, caption, width), _heading(part, caption, width))
             if caption.spots and caption.spots.names:
-                call_out(axes, caption.spots)
+                call_out(part.axes[0], caption.spots)
     return figure
 
 
@@ -112,18 +112,31 @@ def nothing(axes: Axes, title: str, reason: str) -> Caption:
     return Caption(title)
 
 
-def _beside(axes: Axes) -> float:
-    """The inches that the text down both sides takes."""
-    sides = ([text for text in axes.texts if text.get_horizontalalignment() == side] for side in ("left", "right"))
-    return sum(max((text.get_window_extent().width for text in side), default=0) for side in sides) / axes.figure.dpi
+def _beside(axes: Axes) -> list[float]:
+    """The inches that the text down the left takes, and that down the right."""
+    sides = ([text for text in axes.texts if text.get_horizontalalignment() == end] for end in ("right", "left"))
+    return [max((text.get_window_extent().width for text in side), default=0) / axes.figure.dpi for side in sides]
 
 
-def _annotate(part: SubFigure, caption: Caption, width: float) -> None:
-    """The title is the legend's own, so that the layout keeps the two together."""
+def _fit_axes(part: SubFigure, beside: Sequence[float], below: float, above: float) -> None:
+    """Give the axes all the room that their lettering leaves. The other sizes are in inches.
+
+    Lettering overhangs by much the same at any size, so it is measured once, where matplotlib's layout would twice.
+    """
+    axes, to_part = part.axes[0], part.transSubfigure.inverted()
+    room = part.bbox.padded(-_MARGIN * part.dpi).get_points() + part.dpi * np.array([[0, below], [0, -above]])
+    roughly = room + part.dpi * np.array([[beside[0], 0], [-beside[1], 0]])
+    axes.set_position(Bbox(roughly).transformed(to_part))
+    lettered = axes.get_tightbbox(bbox_extra_artists=axes.texts, for_layout_only=True)
+    assert lettered is not None
+    axes.set_position(Bbox(room - (lettered.get_points() - roughly)).transformed(to_part))
+
+
+def _heading(part: SubFigure, caption: Caption, width: float) -> float:
+    """Write the legend, with the title as its own so that they stay together, and return the inches that they take."""
     handles, labels = part.axes[0].get_legend_handles_labels()
-    letters = int(width * _LETTERS_AN_INCH)
-    lines = sum(len(label) + 5 for label in labels) // (letters - 3) + 1
-    legend = part.legend(handles, labels, loc="outside upper left", ncols=-(-len(labels) // lines) or 1)
+    lines = sum(len(label) + 5 for label in labels) // (int(width * _LETTERS_AN_INCH) - 3) + 1
+    legend = part.legend(handles, labels, loc="upper left", ncols=-(-len(labels) // lines) or 1)
     legend.set_alignment("left")
     legend.set_title(caption.title)
     legend.get_title().set(size=11, weight="bold", **literal(caption.title))
@@ -132,5 +145,13 @@ def _annotate(part: SubFigure, caption: Caption, width: float) -> None:
         if isinstance(key, Line2D):  # a crowd's marks are too faint to serve as their own key
             key.set(markersize=max(key.get_markersize(), 4.5), rasterized=False)
             key.set_alpha(1 if key.get_linestyle() == "None" else key.get_alpha())
-    if notes := textwrap.fill(" ".join(caption.notes), letters):
-        part.supxlabel(notes, x=_MARGIN / width, ha="left", size=8, color=MUTED, **literal(notes.replace("\n", "")))
+    return legend.get_window_extent().height / part.dpi + 2 * _MARGIN
+
+
+def _footnote(part: SubFigure, caption: Caption, width: float) -> float:
+    """Write the notes, and return the inches that they take."""
+    if not (notes := textwrap.fill(" ".join(caption.notes), int(width * _LETTERS_AN_INCH))):
+        return 0.0
+    x, y = _MARGIN / width, _MARGIN * part.dpi / part.bbox.height
+    text = part.text(x, y, notes, va="bottom", size=8, color=MUTED, **literal(notes.replace("\n", "")))
+    return text.get_window_extent().height / part.dpi + 2 * _MARGIN
