@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from base64 import b64encode
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -25,6 +26,7 @@ _LONGEST_LABEL = 300
 _CHANCES = ("p_above", "p_below", "p_top", "lfsr", "q")
 _FIRST = ("verdict", "estimate", "lower", "upper", "raw", "adjusted", "expected", "n", "rank", *_CHANCES)
 _SPREADS = ("raw_se", "sd")
+_NEEDS_GUARD = re.compile(NEEDS_GUARD)
 
 
 class Field(NamedTuple):
@@ -87,9 +89,10 @@ class FullTable:
     def _column(self, place: int) -> dict[str, Any]:
         """A column's cells as the download has them, guarded as every CSV of ours is, and how the page writes them."""
         name, values = self.frame.columns[place], self.frame.iloc[:, place]
-        column: dict[str, Any] = {"heading": _guarded(pd.Series([name]))[0]}
+        column: dict[str, Any] = {"heading": _guarded(str(name))}
         if place < self.label_count or values.dtype.kind not in "iuf":
-            return column | {"name": None if place < self.label_count else name, "text": _guarded(values)}
+            texts = list(map(_guarded, values.astype(str).where(values.notna(), "").tolist()))
+            return column | {"name": None if place < self.label_count else name, "text": texts}
         numbers, units = values.to_numpy(float, na_value=np.nan), self.units[name]
         if len(numbers) > MOST_IN_FULL and values.dtype.kind == "f":
             numbers = _coarse(numbers, 10.0**units.place / units.scale / 10 if isinstance(units, Units) else 0.1)
@@ -126,9 +129,8 @@ def _coarse(values: Array, unit: float) -> Array:
     return np.where(usable, np.round(values / units) * units, values)
 
 
-def _guarded(values: "pd.Series[Any]") -> list[str]:
-    text = values.astype(str).where(values.notna(), "")
-    return text.mask(text.str.match(NEEDS_GUARD), "'" + text).tolist()
+def _guarded(text: str) -> str:
+    return f"'{text}" if _NEEDS_GUARD.match(text) else text
 
 
 def _printable(labels: "pd.Series[str]") -> list[str]:

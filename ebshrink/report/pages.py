@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from functools import cache
 from hashlib import sha256
 from io import BytesIO
 from os import PathLike
@@ -27,16 +28,19 @@ _SPARE_DIGITS = re.compile(r"(?<=\.\d\d)\d+(?![\de])")
 
 def write_page(template: Path | str, path: str | PathLike[str], **values: object) -> None:
     """Fill one of our templates, or a file that extends one."""
-    loader = FileSystemLoader([_TEMPLATES, (_TEMPLATES / template).parent])
-    environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
     script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     digest = b64encode(sha256(script.encode()).digest()).decode()
     shared = {"script": Markup(script), "script_digest": digest, "version": ebshrink.__version__}
-    page = environment.get_template(Path(template).name).render(shared | values)
+    page = _environment((_TEMPLATES / template).parent).get_template(Path(template).name).render(shared | values)
     with atomic_path(path) as draft:
         draft.write_text(page + "\n", encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+@cache
+def _environment(folder: Path) -> Environment:
+    """It keeps the templates that it has compiled."""
+    loader = FileSystemLoader([_TEMPLATES, folder])
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 
 def inline_svg(figure: Figure, name: str) -> Markup:
