@@ -1,6 +1,8 @@
 """The pass over the rows, and what has to be settled before any rule can be held against them."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +11,11 @@ from ebshrink.errors import InputError
 from ebshrink.notes import Note
 from ebshrink.numerics.types import Mask
 from ebshrink.reduce.checks import is_broken
+from ebshrink.reduce.ends import suits_ends, tally_by_ends
 from ebshrink.reduce.layout import Layout
 from ebshrink.reduce.notes import on_totals
 from ebshrink.reduce.profiles import Profiles
-from ebshrink.reduce.rules import NOT_A_NUMBER
+from ebshrink.reduce.rules import NOT_A_NUMBER, NOT_AN_OUTCOME
 from ebshrink.reduce.totals import find_totals
 from ebshrink.tables.captions import contains
 from ebshrink.tables.labels import tidy
@@ -32,15 +35,22 @@ class Scan(NamedTuple):
 
 def scan(profiles: Profiles, layout: Layout, request: Request, row: str = "row") -> Scan:
     """Tally the table, with its labels tidied and its totals set aside. `row` is what notes call one."""
-    table = profiles.table
-    tally = table.tally(request)
+    if suits_ends(profiles.table, layout, request):
+        found = _scan(profiles, layout, request, row, partial(tally_by_ends, profiles.table))
+        if is_broken(found.entries, request.value, NOT_AN_OUTCOME):  # or else only the rows can tell
+            return found
+    return _scan(profiles, layout, request, row, profiles.table.tally)
+
+
+def _scan(profiles: Profiles, layout: Layout, request: Request, row: str, run: Callable[[Request], Tally]) -> Scan:
+    table, tally = profiles.table, run(request)
     unread = {name: notation for name, notation in request.numbers.items() if is_broken(tally, name, NOT_A_NUMBER)}
     marked = {
         name: with_markers(profiles, name, way, observed=layout.is_observed(name)) for name, way in unread.items()
     }
     if marked != unread:
         request = replace(request, numbers={**request.numbers, **marked})
-        tally = table.tally(request)
+        tally = run(request)
     tally = replace(tally, keys={name: tidy(key, table.origin) for name, key in tally.keys.items()})
     if table.origin.typed_by_hand and not layout.each_row:
         tally = tally.merged()

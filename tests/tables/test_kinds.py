@@ -105,6 +105,13 @@ def test_outcomes_are_binomial_unless_sigma_is_given(read, source, outcomes):
     assert_allclose(read(data, **ROWS, sigma=0.5).groups.mean, [2 / 3, 0])
 
 
+def test_a_fraction_between_the_ends_of_0_and_1_is_no_outcome(read, source):
+    data = source({"g": ["a"] * 3 + ["b"] * 2, "x": [0, 0.5, 1, 0, 1]})
+    assert read(data, **ROWS).kind == "rows"
+    with pytest.raises(InputError, match="fitted to outcomes of 0 or 1"):
+        read(data, **ROWS, kind="binary")
+
+
 def test_outcomes_refuse_a_weight_but_take_a_frequency(read):
     frame = pd.DataFrame({"g": list("aab"), "x": [1, 0, 1], "w": [3, 4, 5]})
     assert_array_equal(read(frame, **ROWS, frequency="w").groups.count, [3, 5])
