@@ -108,7 +108,7 @@ def _measurement_terms(given: Given, cells: Cells) -> Terms:
         sums["squares"] = cells.where(spread, (given["n"] - 1) * given["sd"] * given["sd"], 0.0)
         sums["df"] = cells.where(spread, given["n"] - 1, 0.0)
         sums["without sd"] = cells.where(usable & ~cells.present(given["sd"]) & (given["n"] > 1), 1.0, 0.0)
-    terms = Terms(sums, value=value)
+    terms = Terms(sums, value=value, observed=given["value"] if weight is None else None)
     if "n" not in given:
         terms.least["value"] = cells.where(usable, given["value"], np.inf)
         terms.most["value"] = cells.where(usable, given["value"], -np.inf)

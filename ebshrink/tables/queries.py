@@ -39,14 +39,10 @@ class Query:
     sums: dict[str, str]
     least: dict[str | Rule, str]
     most: dict[str, str]
+    weighted: bool  # if not, the rows hold `observed`
 
     def each_row(self, collect: Callable[[Frame], pd.DataFrame]) -> Tally:
         return self._tally(collect(self.rows))
-
-    @property
-    def weighted(self) -> bool:
-        """False for plain observations, whose weights are 0 or 1 and whose range is tallied."""
-        return "value" not in self.least or self.sums["weight"] != self.sums["used"]
 
     def by_group(self, collect: Callable[[Frame], pd.DataFrame], centre: float | None) -> Tally:
         """Values are taken about `centre` or, at the cost of a second scan, about each group's lowest.
@@ -55,22 +51,28 @@ class Query:
         """
         rows, present = self.rows, self.rows.collect_schema().names()
         keys = [*self.keys.values(), *(["caption"] if "caption" in present else [])]
-        sums = list(dict.fromkeys(self.sums.values()))
         least = [*self.least.values(), *(["position"] if "position" in present else [])]
-        aggregates = [nw.len().alias("rows")]
+        aggregates = {"rows": nw.len()} | {name: nw.col(name).sum() for name in self.sums.values()}
+        aggregates |= {name: nw.col(name).min() for name in least}
+        aggregates |= {name: nw.col(name).max() for name in self.most.values()}
         if "value" in present:
-            weight, value = nw.col(self.sums["weight"]), nw.col("value")
+            weight, value = nw.col(self.sums["weight"]), nw.col("value" if self.weighted else "observed")
             if centre is None:
                 rows = _with_centres(rows, keys, nw.when(weight > 0).then(value))
-                least.append("centre")
+                aggregates["centre"] = nw.col("centre").min()
             deviation = value - (nw.col("centre").fill_null(0.0) if centre is None else centre)
-            usable = (weight > 0) & (value.abs() <= MAGNITUDE)  # DuckDB's variance fails on what a rule will refuse
-            second = weight * deviation * deviation if self.weighted else nw.when(usable).then(deviation)
-            rows = rows.with_columns(first=weight * deviation, second=second)
-            aggregates += [nw.col("first").sum(), nw.col("second").sum() if self.weighted else nw.col("second").var()]
-        aggregates += [nw.col(name).sum() for name in sums]
-        aggregates += [*(nw.col(name).min() for name in least), *(nw.col(name).max() for name in self.most.values())]
-        found = collect(rows.group_by(keys).agg(aggregates))
+            if self.weighted:
+                rows = rows.with_columns(first=weight * deviation, second=weight * deviation * deviation)
+                aggregates |= {"first": nw.col("first").sum(), "second": nw.col("second").sum()}
+            else:
+                usable = value.abs() <= MAGNITUDE  # DuckDB's variance fails on what a rule will refuse
+                rows = rows.with_columns(first=deviation, second=nw.when(usable).then(deviation))
+                aggregates |= {"first": nw.col("first").sum(), "second": nw.col("second").var()}
+                # The engine skips nulls sooner than it works out these terms.
+                aggregates[self.sums["weight"]] = value.count()
+                aggregates[self.least["value"]] = value.min().fill_null(np.inf)
+                aggregates[self.most["value"]] = value.max().fill_null(-np.inf)
+        found = collect(rows.group_by(keys).agg(**aggregates))
         if "value" in present:
             found["value"], squares = self._moments(found, np.nan_to_num(_numbers(found, "centre", centre or 0.0)))
             found["squares"] = squares + _numbers(found, self.sums.get("squares", ""))
@@ -140,6 +142,8 @@ def build_query(rows: Frame, aliases: Mapping[str, str], request: Request, cast:
         columns["position"] = position
     if terms.value is not None:
         columns["value"] = terms.value
+    if terms.observed is not None:
+        columns["observed"] = terms.observed
     rows = rows.with_columns(**parsed)
     return Query(
         (rows if terms.only is None else rows.filter(terms.only)).select(
@@ -149,6 +153,7 @@ def build_query(rows: Frame, aliases: Mapping[str, str], request: Request, cast:
         sums={name: names[id(term)] for name, term in terms.sums.items()},
         least={name: names[id(term)] for name, term in terms.least.items()},
         most={name: names[id(term)] for name, term in terms.most.items()},
+        weighted=terms.observed is None,
     )
 
 

@@ -38,12 +38,13 @@ class Cells(Protocol):
 
 @dataclass
 class Terms:
-    """What each row adds to its group's tally. No term is ever missing."""
+    """What each row adds to its group's tally. No term but `observed` is ever missing."""
 
     sums: dict[str, Column] = field(default_factory=dict)
     least: dict[str | Rule, Column] = field(default_factory=dict)
     most: dict[str, Column] = field(default_factory=dict)
     value: Column | None = None  # to average, and to square about that average, by sums["weight"]
+    observed: Column | None = None  # if that weight only counts them: the values, missing where there is none
     broken: dict[Rule, Column] = field(default_factory=dict)
     only: Column | None = None  # the rows to tally, if not all
 
