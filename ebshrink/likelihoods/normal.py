@@ -167,8 +167,10 @@ class Normal(Likelihood):
     def log_marginal(self, centre: Array, spread: Array) -> Array:
         total = np.minimum(self.variance, NO_INFORMATION) + spread
         misfit: Array = (self.x - centre) ** 2 / total
-        misfit += np.log(total)
-        return -0.5 * misfit - 0.5 * float(np.log(2 * np.pi))
+        misfit += np.log(total, out=total)
+        misfit += np.log(2 * np.pi)
+        misfit *= -0.5
+        return misfit
 
     def expansion(self, centre: Array, spread: Array) -> Expansion:
         precision = 1 / (self.variance + spread)

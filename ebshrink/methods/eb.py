@@ -1,7 +1,7 @@
 """Empirical Bayes with a conjugate prior: normal by REML, beta or gamma by maximum likelihood."""
 
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.methods.result import MethodResult, log_likelihood
+from ebshrink.methods.result import MethodResult
 from ebshrink.notes import Note
 from ebshrink.priors.conjugate import FLAT_VARIANCE, most_likely, nodes, with_estimated_noise
 from ebshrink.priors.mixture import Nodes
@@ -25,6 +25,5 @@ def around(best: Nodes, sample: Sample) -> MethodResult:
         *pooled_coefficients(Part(best)),
         spread=spread,
         noise=float(best.noise[0]),
-        log_likelihood=log_likelihood(prior, sample),
         notes=() if spread else (Note("groups_alike"),),
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.methods.result import MethodResult, log_likelihood
+from ebshrink.methods.result import MethodResult
 from ebshrink.methods.sure import bayes_sure
 from ebshrink.priors.conjugate import FLAT_SD, FLAT_VARIANCE, nodes, with_estimated_noise
 from ebshrink.priors.prior import Part, Prior, pooled_coefficients
@@ -24,7 +24,6 @@ def fit(sample: Sample, settings: Settings) -> MethodResult:
         *pooled_coefficients(Part(posterior)),
         spread=float(np.exp(np.interp(0.5, middle, np.log(posterior.spreads)))),
         noise=float(posterior.weights @ posterior.noise),
-        log_likelihood=log_likelihood(prior, sample),
         sure=sure,
         df=df,
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.methods.result import MethodResult, log_likelihood
+from ebshrink.methods.result import MethodResult
 from ebshrink.methods.sure import bayes_sure
 from ebshrink.priors.conjugate import at_spread
 from ebshrink.priors.prior import Part, Prior
@@ -32,4 +32,4 @@ def _known_prior(sample: Sample, tau2: float) -> MethodResult:
     prior = Prior((Part(component),), df=sample.student_df)
     sure, df = bayes_sure(component, sample)
     fitted = component.coefficients[0], component.covariance[0]
-    return MethodResult(prior, *fitted, spread=tau2, log_likelihood=log_likelihood(prior, sample), sure=sure, df=df)
+    return MethodResult(prior, *fitted, spread=tau2, sure=sure, df=df)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.methods.result import MethodResult, log_likelihood
+from ebshrink.methods.result import MethodResult
 from ebshrink.priors.binning import bin_groups
 from ebshrink.priors.conjugate import at_spread
 from ebshrink.priors.flexible import smooth
@@ -29,7 +29,7 @@ def fit(sample: Sample, settings: Settings) -> MethodResult:
     best = _about_its_mean(weigh(widened(grid, binned, sds), binned, 0.0).pruned(NO_WEIGHT / sample.groups), sample)
     prior = Prior((Part(smooth(base, binned, blur)),), (Part(best),), df=sample.student_df)
     prior = prior.with_part(safety_net(best, binned))
-    return MethodResult(prior, log_likelihood=log_likelihood(prior, sample))
+    return MethodResult(prior)
 
 
 def _middle_half(sample: Sample) -> Sample:

@@ -1,7 +1,7 @@
 """A spike at the target with a scale mixture around it (Stephens 2017), by maximum likelihood."""
 
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.methods.result import MethodResult, log_likelihood
+from ebshrink.methods.result import MethodResult
 from ebshrink.priors.binning import bin_groups
 from ebshrink.priors.conjugate import FLAT_SD, nodes
 from ebshrink.priors.flexible import heavy_tailed
@@ -20,4 +20,4 @@ def fit(sample: Sample, settings: Settings) -> MethodResult:
     grid = scale_grid(smooth, binned, ratio=2**0.25, spike=True)
     best = weigh(recentre(grid, binned, 0.0), binned, 0.0).pruned(NO_WEIGHT / sample.groups)
     prior = Prior((Part(smooth),), (Part(best),), df=sample.student_df).with_part(safety_net(best, binned))
-    return MethodResult(prior, *pooled_coefficients(Part(best)), log_likelihood=log_likelihood(prior, sample))
+    return MethodResult(prior, *pooled_coefficients(Part(best)))

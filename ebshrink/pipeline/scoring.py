@@ -28,7 +28,7 @@ def score(placement: Placement, settings: Settings) -> Scores:
 def _estimates(placement: Placement, settings: Settings) -> Scores:
     stratum, groups, likelihood = placement.stratum, placement.part.groups, placement.sample.likelihood
     scale, rule, blank = stratum.scale, stratum.rule, ~likelihood.informative
-    target, shrinkage, estimate, sd, lower, upper = placement.posterior.summary(settings.level)
+    target, shrinkage, estimate, log_density, sd, lower, upper = placement.posterior.summary(settings.level)
     overshoot = scale.overshoot(estimate)
     if isinstance(rule, Prior) and rule.unbounded:
         # Such a prior has no variance. Hierarchical Bayes says so; the others give the sd that the interval implies.
@@ -41,6 +41,7 @@ def _estimates(placement: Placement, settings: Settings) -> Scores:
         "raw_se": placement.raw_se,
         "target": stratum.target.named_values(placement.part) if as_named else scale.value(target),
         "z": np.where(blank, np.nan, likelihood.z(target)),
+        "log_density": np.where(blank, np.nan, log_density - np.log(scale.unit)),
         "shrinkage": shrinkage,
         "estimate": placement.clipped(scale.value(estimate)),
         "sd": scale.sd(estimate - overshoot, sd),

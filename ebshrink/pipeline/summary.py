@@ -76,9 +76,7 @@ def _stratum(scored: Scored, settings: Settings) -> Summary:
     )
     has_sigma = fit.part.roles.sigma is not None or np.isfinite(groups.sigma_df)
     structure = fit.learned.summary if fit.learned else {"components": [], "structure": None}
-    adjusted, log_likelihood = fit.adjustment, result.log_likelihood
-    if log_likelihood is not None:
-        log_likelihood -= np.count_nonzero(~np.isnan(shown["z"])) * float(np.log(scale.unit))
+    adjusted, log_densities = fit.adjustment, shown["log_density"][~np.isnan(shown["log_density"])]
     return {
         "groups": len(fit.rows),
         "likelihood": groups.family if scale.stabiliser == "identity" else scale.stabiliser,
@@ -88,7 +86,7 @@ def _stratum(scored: Scored, settings: Settings) -> Summary:
         "tau2": scored.tau2,
         "prior": scored.prior,
         "overall": scored.overall and _overall(scored.overall, fit),
-        "log_likelihood": None if log_likelihood is None else float(log_likelihood),
+        "log_likelihood": float(log_densities.sum()) if log_densities.size else None,
         "sure": result.sure,
         "df": result.df,
         "target": _target(fit, shown["target"]),

@@ -33,7 +33,8 @@ def build_table(reduced: Reduced, placements: Sequence[Placement], scores: Seque
     """One row for every group."""
     shown = [own | mix_columns(each.part) for each, own in zip(placements, scores, strict=True)]
     columns = in_user_units(joined(placements, shown), reduced.groups.transform)
-    results = {name: tidy(name, values) for name, values in columns.items()} | {"note": _notes(reduced, placements)}
+    results = {name: tidy(name, values) for name, values in columns.items() if name in GLOSSARY}
+    results["note"] = _notes(reduced, placements)
     labels = reduced.labels.set_axis(label_names(list(reduced.labels.columns), results), axis=1)
     ordered = pd.DataFrame({name: results[name] for name in GLOSSARY if name in results}, copy=False)
     return pd.concat([labels, ordered], axis=1)

@@ -15,11 +15,12 @@ from ebshrink.priors.tabulation import exactly, suits_table, tabulated
 
 
 class Summary(NamedTuple):
-    """The table's columns, in working units."""
+    """The table's columns and each group's term in the log-likelihood, in working units."""
 
     target: Array
     shrinkage: Array
     estimate: Array
+    log_density: Array
     sd: Array
     lower: Array
     upper: Array
@@ -31,8 +32,8 @@ class Summary(NamedTuple):
 
 def _tolerance(columns: Array) -> Array:
     """Interpolation may err by this much. The limits are found less exactly in any case."""
-    sd = Summary(*columns).sd
-    return 2e-4 * np.array(Summary(sd, np.ones(len(sd)), sd, sd, 5 * sd, 5 * sd))
+    sd, ones = Summary(*columns).sd, np.ones(columns.shape[1:])
+    return 2e-4 * np.array(Summary(sd, ones, sd, ones / 2, sd, 5 * sd, 5 * sd))
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Posterior:
             np.where(block.unplaced, mean, components.means),
             np.where(block.unplaced, variance, components.variances),
         )
-        alone = Point(np.nan * estimate, 0 * estimate, estimate)
+        alone = Point(np.nan * estimate, 0 * estimate, estimate, np.nan * estimate)
         point = Point(*(np.where(block.unplaced, *pair) for pair in zip(alone, point, strict=True)))
         return point, Components(components.weights, means, variances)
 

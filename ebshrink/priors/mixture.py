@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ebshrink.likelihoods.normal import NO_INFORMATION
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.types import Array, Index
@@ -16,6 +17,14 @@ class Placed(NamedTuple):
     target: Array
     centres: Array
     spreads: Array
+
+
+class Weighed(NamedTuple):
+    """A mixture once each group's data are seen."""
+
+    weights: Array  # components × groups
+    log_density: Array  # of the data
+    log_credit: Array  # what the whole is weighted by in a blend; as a rule, the same
 
 
 @dataclass(frozen=True)
@@ -41,17 +50,11 @@ class Mixture:
         centres = target + (offsets * np.sqrt(factors) if offsets.any() else offsets)
         return Placed(target, centres, sample.widened(self.spreads[:, None] * factors))
 
-    def log_marginal(self, sample: Sample) -> Array:
-        """The log density of each group's data."""
-        return self.responsibilities(sample, self.place(sample))[1]
-
-    def responsibilities(self, sample: Sample, placed: Placed) -> tuple[Array, Array]:
-        """Each component's chance of having produced each group, and the log density of the group's data."""
-        return normalise(np.log(self.weights)[:, None] + sample.likelihood.log_marginal(placed.centres, placed.spreads))
-
-    def posterior_weights(self, sample: Sample, placed: Placed, *, in_blend: bool) -> tuple[Array, Array]:
-        """The components' weights once a group's data are seen, and the log evidence for the whole in a blend."""
-        return self.responsibilities(sample, placed)
+    def weighed(self, sample: Sample, placed: Placed) -> Weighed:
+        """Each component's chance of having produced each group."""
+        log_densities = sample.likelihood.log_marginal(placed.centres, placed.spreads)
+        weights, log_density = normalise(np.log(self.weights)[:, None] + log_densities)
+        return Weighed(weights, log_density, log_density)
 
     def posterior_variances(self, sample: Sample, known: Array, shrinkage: Array, slopes: Array | float) -> Array:
         """Add the variance of the centres, which reaches a group in proportion to how hard it is pulled there.
@@ -90,19 +93,15 @@ class Nodes(Mixture):
 
     noise: Array = field(default_factory=lambda: np.ones(1))  # σ² over the pooled σ²; it scales every variance
 
-    def log_marginal(self, sample: Sample) -> Array:
-        if (self.noise == 1).all():
-            return super().log_marginal(sample)
-        _, centres, spreads = self.place(sample)
-        variances = self.noise[:, None] * (sample.normal.variance + spreads)
-        log_densities = -0.5 * ((sample.normal.x - centres) ** 2 / variances + np.log(2 * np.pi * variances))
-        return normalise(np.log(self.weights)[:, None] + log_densities)[1]
-
-    def posterior_weights(self, sample: Sample, placed: Placed, *, in_blend: bool) -> tuple[Array, Array]:
+    def weighed(self, sample: Sample, placed: Placed) -> Weighed:
         """Every node will shrink the group, so each must fit it: a far group gets no credit from the widest alone."""
-        if not in_blend:
-            return self.weights[:, None], np.zeros(len(sample))
-        return self.weights[:, None], self.weights @ sample.likelihood.log_marginal(placed.centres, placed.spreads)
+        _, centres, spreads = placed
+        log_densities = sample.likelihood.log_marginal(centres, spreads)
+        log_credit = self.weights @ log_densities
+        if (self.noise != 1).any():
+            variances = self.noise[:, None] * (np.minimum(sample.normal.variance, NO_INFORMATION) + spreads)
+            log_densities = -0.5 * ((sample.normal.x - centres) ** 2 / variances + np.log(2 * np.pi * variances))
+        return Weighed(self.weights[:, None], normalise(np.log(self.weights)[:, None] + log_densities)[1], log_credit)
 
     def posterior_variances(self, sample: Sample, known: Array, shrinkage: Array, slopes: Array | float) -> Array:
         return self.noise[:, None] * (known + shrinkage**2 * sample.centre_variances(self.covariance) * slopes**2)

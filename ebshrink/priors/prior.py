@@ -11,7 +11,7 @@ from ebshrink.numerics.distributions import StudentT
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.quantiles import FINE, ORDINARY, Precision
 from ebshrink.numerics.types import Array
-from ebshrink.priors.mixture import Mixture, Nodes
+from ebshrink.priors.mixture import Mixture, Nodes, Weighed
 from ebshrink.priors.rule import Components, Point, Rule
 
 
@@ -47,23 +47,28 @@ class Prior(Rule):
         return FINE if all(isinstance(mixture, Nodes) for mixture, _ in self.belief) else ORDINARY
 
     def apply(self, sample: Sample) -> tuple[Point, Components]:
-        mixtures = {id(mixture): mixture for mixture, _ in self.belief + self.best}  # some serve both
-        in_blend = max(len(self.belief), len(self.best)) > 1
-        updated = {key: _update(mixture, sample, in_blend=in_blend) for key, mixture in mixtures.items()}
-        belief = _blended(self.belief, updated)
-        best = _blended(self.best, updated) if self.best else belief
+        best = self.best or self.belief
+        updated = {id(mixture): _update(mixture, sample, competes=True) for mixture, _ in best}
+        for mixture, _ in self.belief:
+            if id(mixture) not in updated:  # some serve in both
+                updated[id(mixture)] = _update(mixture, sample, competes=len(self.belief) > 1)
+        for_estimates = _blended(best, updated)
+
         target, shrinkage, estimate = np.zeros((3, len(sample)))
-        for (mixture, share), (weights, update) in zip(self.best or self.belief, best, strict=True):
+        for (mixture, share), (weights, update) in zip(best, for_estimates, strict=True):
             targets = sample.likelihood.mean_at(sample.centres(mixture.coefficients))
             target += share * (mixture.weights @ targets if len(targets) > 1 else targets[0])
             shrinkage += np.einsum("kd,kd->d", weights, update.shrinkage)
             estimate += np.einsum("kd,kd->d", weights, update.mean)
+        log_densities = [np.log(share) + updated[id(mixture)].weighed.log_density for mixture, share in best]
+        point = Point(target, np.minimum(shrinkage, 1), estimate, normalise(np.array(log_densities))[1])
+
+        for_intervals = _blended(self.belief, updated) if self.best else for_estimates
         parts = [
             (weights, update.mean, mixture.posterior_variances(sample, *update[1:]))
-            for (mixture, _), (weights, update) in zip(self.belief, belief, strict=True)
+            for (mixture, _), (weights, update) in zip(self.belief, for_intervals, strict=True)
         ]
-        components = Components(*map(_joined, zip(*parts, strict=True)))
-        return Point(target, np.minimum(shrinkage, 1), estimate), components
+        return point, Components(*map(_joined, zip(*parts, strict=True)))
 
     def before_data(self, sample: Sample) -> Components:
         parts, ones = [], np.ones(len(sample))
@@ -82,11 +87,6 @@ class Prior(Rule):
             targets = mixture.coefficients @ row
             variance += share * float(weights @ (covariances @ row @ row + (targets - weights @ targets) ** 2))
         return variance
-
-    def log_marginal(self, sample: Sample) -> Array:
-        """The log density of each group's data, for an extended sample."""
-        parts = self.best or self.belief
-        return normalise(np.array([np.log(share) + mixture.log_marginal(sample) for mixture, share in parts]))[1]
 
     def with_part(self, part: Part) -> Self:
         """The prior with one more mixture, which takes its share from the others."""
@@ -109,24 +109,25 @@ def pooled_coefficients(*blend: Part, terms: int | None = None) -> tuple[Array, 
 
 
 class _Updated(NamedTuple):
-    """A mixture once each group's data are seen."""
-
-    weights: Array
-    log_evidence: Array
+    weighed: Weighed
     components: Update
 
 
-def _update(mixture: Mixture, sample: Sample, *, in_blend: bool) -> _Updated:
+def _update(mixture: Mixture, sample: Sample, *, competes: bool) -> _Updated:
+    """Nodes keep their weights, so their densities are spared unless they compete for the groups."""
     placed = mixture.place(sample)
-    weights, evidence = mixture.posterior_weights(sample, placed, in_blend=in_blend)
-    return _Updated(weights, evidence, sample.likelihood.update(placed.centres, placed.spreads))
+    if isinstance(mixture, Nodes) and not competes:
+        weighed = Weighed(mixture.weights[:, None], *np.zeros((2, len(sample))))
+    else:
+        weighed = mixture.weighed(sample, placed)
+    return _Updated(weighed, sample.likelihood.update(placed.centres, placed.spreads))
 
 
 def _blended(blend: Blend, updated: dict[int, _Updated]) -> list[tuple[Array, Update]]:
     """Each mixture's posterior weights, which include its share, and its components' posteriors."""
     parts = [updated[id(mixture)] for mixture, _ in blend]
-    shares = normalise(np.log([[share] for _, share in blend]) + [part.log_evidence for part in parts])[0]
-    return [(part.weights * share, part.components) for part, share in zip(parts, shares, strict=True)]
+    shares = normalise(np.log([[share] for _, share in blend]) + [part.weighed.log_credit for part in parts])[0]
+    return [(part.weighed.weights * share, part.components) for part, share in zip(parts, shares, strict=True)]
 
 
 def _joined(arrays: tuple[Array, ...]) -> Array:

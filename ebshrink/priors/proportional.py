@@ -39,7 +39,8 @@ class Proportional(Rule):
         variance = data.variance * (1 - self.zeta_mean) + target_variance * self.zeta_mean + error_in_zeta * gap**2
         variance = np.where(data.informative, variance, self.between + target_variance)
         estimate = target + (1 - self.zeta) * gap
-        return Point(target, np.where(data.informative, self.zeta, 1.0), estimate), _single(estimate, variance)
+        shrinkage = np.where(data.informative, self.zeta, 1.0)
+        return Point(target, shrinkage, estimate, np.nan * estimate), _single(estimate, variance)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Unshrunk(Rule):
         estimate, mean, variance = data.unshrunk()
         none = np.zeros(len(sample))
         target = sample.centres(self.coefficients) if len(self.coefficients) == sample.parameters else none + np.nan
-        return Point(data.mean_at(target) + none, none, estimate), _single(mean, variance)
+        return Point(data.mean_at(target) + none, none, estimate, none + np.nan), _single(mean, variance)
 
 
 def _single(mean: Array, variance: Array) -> Components:

@@ -26,6 +26,7 @@ class Point(NamedTuple):
     target: Array
     shrinkage: Array
     estimate: Array
+    log_density: Array  # of its data, under the prior behind the estimate; NaN where there is none
 
 
 class Rule(ABC):

@@ -8,7 +8,7 @@ from ebshrink.likelihoods.groups import Groups, TextbookNoise
 from ebshrink.likelihoods.normal import Measurements, Normal
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.types import Array
-from ebshrink.priors.mixture import Mixture, Placed
+from ebshrink.priors.mixture import Mixture, Placed, Weighed
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class GuardedNet(Mixture):
 
     nearest: float = 0.0
 
-    def posterior_weights(self, sample: Sample, placed: Placed, *, in_blend: bool) -> tuple[Array, Array]:
-        data, (weights, evidence) = sample.likelihood, self.responsibilities(sample, placed)
+    def weighed(self, sample: Sample, placed: Placed) -> Weighed:
+        data, plain = sample.likelihood, super().weighed(sample, placed)
         own_variance = data.own_variance if isinstance(data, _WithOwnVariance) else np.nan
         far = data.z(placed.target[0]) ** 2 > self.nearest**2 * np.maximum(own_variance, 1)
-        return weights, np.where(far, evidence, -np.inf)
+        return plain._replace(log_credit=np.where(far, plain.log_credit, -np.inf))

@@ -9,7 +9,7 @@ from ebshrink.methods.auto.design import Design, SizeRange
 from ebshrink.methods.auto.net import WaryNet
 from ebshrink.methods.auto.rule import AutoPrior
 from ebshrink.methods.auto.size_trend import trending_nodes
-from ebshrink.methods.result import MethodResult, log_likelihood
+from ebshrink.methods.result import MethodResult
 from ebshrink.notes import Note
 from ebshrink.numerics.ramp import ramp
 from ebshrink.priors.binning import bin_groups
@@ -37,16 +37,7 @@ def fit(sample: Sample, settings: Settings) -> MethodResult:
     coefficients, covariance = pooled_coefficients(*prior.best, terms=sample.parameters)
     coefficients[:1] += prior.benchmark_shift
     notes = (Note("benchmarked"),) if prior.benchmark_shift else ()
-    evidence = log_likelihood(prior, sample)
-    return MethodResult(
-        prior,
-        coefficients,
-        covariance,
-        log_likelihood=evidence,
-        shapes=named_shares,
-        size_trend=bool(strength),
-        notes=notes,
-    )
+    return MethodResult(prior, coefficients, covariance, shapes=named_shares, size_trend=bool(strength), notes=notes)
 
 
 def _blended_prior(sample: Sample, sizes: SizeRange | None, strength: float) -> tuple[AutoPrior, dict[str, float]]:
@@ -76,9 +67,7 @@ def _blended_prior(sample: Sample, sizes: SizeRange | None, strength: float) -> 
     best = tuple(Part(shape.best, share) for shape, share in blend)
     net = safety_net(start, binned).mixture
     prior = AutoPrior(belief, best, design=design if "widening" in named_shares else Design(sizes))
-    prior = prior.with_part(
-        Part(WaryNet.over(net, sample), shares.net_share(blend, net.log_marginal(extended), extended))
-    )
+    prior = prior.with_part(Part(WaryNet.over(net, sample), shares.net_share(blend, net, extended)))
     prior = with_estimated_noise(prior, sample, FLAT_VARIANCE)
     if sample.parameters and sample.likelihood.unbiased:
         prior = replace(prior, benchmark_shift=benchmark_shift(prior, extended))

@@ -33,7 +33,7 @@ def benchmarked(point: Point, components: Components, sample: Sample, shift: flo
     most = _MOST_MOVE * np.sqrt(sample.normal.variance)
     move = np.clip(shift * _reliance(components, sample), -most, most)
     return (
-        Point(point.target + shift, point.shrinkage, point.estimate + move),
+        point._replace(target=point.target + shift, estimate=point.estimate + move),
         Components(components.weights, components.means + move, components.variances + move**2),
     )
 

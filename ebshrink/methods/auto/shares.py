@@ -7,6 +7,7 @@ from ebshrink.methods.auto.shapes import LEAST_SHARE, Shape
 from ebshrink.numerics.mixture_weights import best_weights, normalise
 from ebshrink.numerics.types import Array
 from ebshrink.priors.grids import NO_WEIGHT
+from ebshrink.priors.mixture import Mixture
 
 Shares = list[tuple[Shape, float]]
 
@@ -42,12 +43,12 @@ def with_exceptions(blend: Shares, plain: Shape, sample: Sample, strength: float
     return _without_slight([*(shape for shape, _ in blend), plain], shares)
 
 
-def net_share(blend: Shares, net_densities: Array, sample: Sample) -> float:
+def net_share(blend: Shares, net: Mixture, sample: Sample) -> float:
     """The share of the groups that the safety net explains better, by stacking, less the one that wants it most.
 
     A lone group then cannot vouch for itself, while a handful of real outliers vouch for each other.
     """
-    densities = normalise(np.array([_held_out(blend), net_densities]))[0]
+    densities = normalise(np.array([_held_out(blend), net.weighed(sample, net.place(sample)).log_density]))[0]
     weights = best_weights(densities, sample.frequency, np.array([1.0, NO_WEIGHT]))
     chances = weights[1] * densities[1] / (weights @ densities)
     others = max(float(chances @ sample.frequency - chances.max()), 0)
