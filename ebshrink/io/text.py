@@ -123,12 +123,10 @@ def inspect_text(path: Path, file_format: FileFormat) -> TextFile:
 
 
 def _detect_encoding(path: Path) -> str:
-    with _open_bytes(path) as stream:
-        whole_lines = stream.read(_ENCODING_SAMPLE) + stream.readline(limits.LINE_LENGTH)
-    if whole_lines.isascii() and b"\0" not in whole_lines:  # UTF-16 has a zero in every line end
-        return "utf-8"
     import chardet
 
+    with _open_bytes(path) as stream:
+        whole_lines = stream.read(_ENCODING_SAMPLE) + stream.readline(limits.LINE_LENGTH)
     # chardet takes a short text with an escape code in it for binary. Real binary then fails to decode.
     found = chardet.detect(whole_lines, include_encodings=_ENCODINGS, max_bytes=len(whole_lines) + 1)
     return found["encoding"] or "utf-8"

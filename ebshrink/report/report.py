@@ -1,8 +1,6 @@
 """The HTML report of a fit."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from os import PathLike, fspath
 from typing import Any
 
@@ -25,19 +23,6 @@ from ebshrink.settings import require
 _TERMS = {"lasting": "{}, lasting", "drift": "a drift that fades", "own": "each one's own part"}
 
 
-@contextmanager
-def _collecting_afterwards() -> Iterator[None]:
-    """Figures are so many objects that making them would set off a search of the whole heap for garbage."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_collecting_afterwards()
 def write_report(
     results: Results,
     path: str | PathLike[str],
