@@ -86,6 +86,11 @@ def process(*words, runs=3):
     return result | {"seconds": seconds}
 
 
+def command(words, path, output):
+    """The same, with the error of the table that it writes."""
+    return process(*words) | {"error": job("score_file", path, output)["error"]}
+
+
 def has_r_package(name):
     check = ["Rscript", "-e", f"library({name})"]
     return shutil.which("Rscript") and subprocess.run(check, capture_output=True, check=False).returncode == 0
@@ -124,6 +129,11 @@ def options(folder):
     plain = job("frame", "proportions", 20_000)
     yield Row("`top=10`, 20,000 proportions", job("frame", "proportions", 20_000, top=10), "the plain fit", plain, 3)
     yield Row("`by`, 1,000 strata of 20 proportions", job("frame", "strata", 20_000), "the plain fit", plain, 15)
+    path, output = folder / "strata.csv", folder / "out.csv"
+    job("write_problem", "strata", 20_000, path)
+    fit = ("-m", "ebshrink", "fit", path, "--successes", "successes", "--trials", "trials", "--quiet", "-o", output)
+    plain, ours = (command(fit + by, path, output) for by in ((), ("--by", "stratum")))
+    yield Row("the same as a whole process", ours, "without it", plain)
 
 
 def report(folder):
@@ -131,9 +141,7 @@ def report(folder):
     job("write_problem", "kinds", 2000, path)
     roles = ("--group", "id", "--value", "value", "--se", "se", "--factor", "kind")
     fit = ("-m", "ebshrink", "fit", path, *roles, "--quiet", "-o", output)
-    plain, ours = (
-        job("score_file", path, output) | timed for timed in [process(*fit), process(*fit, "--report", page)]
-    )
+    plain, ours = (command(fit + report, path, output) for report in ((), ("--report", page)))
     yield Row("`--report`, 2,000 estimates with a 290-level factor, whole process", ours, "without it", plain, 5)
     plain, ours = (job("frame", "kinds", 2000, factor="kind", report=report) for report in (None, page))
     yield Row("the same in a running Python", ours, "without it", plain)
