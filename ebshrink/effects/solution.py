@@ -8,6 +8,7 @@ import numpy as np
 from ebshrink.effects.design import Design, Effects, EffectVariances, Observations, Solver, SolverType, Variances
 from ebshrink.effects.direct import DirectSolver
 from ebshrink.effects.drift import Drift
+from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.types import Array
 
 _TINY = 1e-300
@@ -103,6 +104,11 @@ class Solution:
         squares = (residuals + shared) @ self._projected + contrast @ self._scatter @ contrast
         return max(float(squares) / self._residual_df, _TINY)
 
+    def _projected_products(self, rows: slice) -> list[Array]:
+        """vᵀPv′, for these variates v and all v′."""
+        variates = self._variates[rows]
+        return [self.weights * (variates - self.solver.solve(variates).fitted) @ self._variates.T]
+
     def slopes(self) -> tuple[Array, Array]:
         """The score and information of the logarithms of the parameters that the design has.
 
@@ -122,8 +128,7 @@ class Solution:
             seen, expected, by_lifetime = drift.scores(self.effects.drift, doubt.drift, self.noise)
             score = np.append(score, [(seen - expected) / 2, by_lifetime])
             ratios = np.append(ratios, [seen / max(expected, _TINY)] * 2)
-        unexplained = self.weights * (self._variates - self.solver.solve(self._variates).fitted)
-        information = unexplained @ self._variates.T / (2 * self.noise)
+        information = in_blocks(self._projected_products, len(self._variates), len(design))[0] / (2 * self.noise)
         if self.data.df is not None:
             information -= np.outer(squares, squares) / (2 * self._residual_df)
         scale = np.clip(ratios, 1e-6, 1e6) ** -0.5
