@@ -180,7 +180,9 @@ class Normal(Likelihood):
         variance = np.minimum(self.variance, NO_INFORMATION)
         total = variance + spread
         shrinkage = variance / total
-        return Update(shrinkage * centre + spread / total * self.x, shrinkage * spread, shrinkage, 1.0)
+        own_part = np.divide(spread, total, out=total)  # not 1 − ζ, which would lose a far group's digits
+        own_part *= self.x
+        return Update(shrinkage * centre + own_part, shrinkage * spread, shrinkage, 1.0)
 
     def distribution(self, df: float) -> StudentT:
         return StudentT(df)

@@ -14,7 +14,7 @@ def gauss_rule(points: Array, weights: Array, count: int) -> tuple[Array, Array]
     """
     middle = weights @ points
     gaps = points - middle
-    basis = np.linalg.qr(np.sqrt(weights)[:, None] * gaps[:, None] ** np.arange(count))[0]
+    basis = np.linalg.qr(np.sqrt(weights)[:, None] * np.vander(gaps, count, increasing=True))[0]
     nodes, vectors = np.linalg.eigh(basis.T * gaps @ basis)
     shares = vectors[0] ** 2
     kept = shares > _NEGLIGIBLE  # points that coincide leave nodes with nothing to carry

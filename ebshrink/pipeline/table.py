@@ -42,13 +42,10 @@ def build_table(reduced: Reduced, placements: Sequence[Placement], scores: Seque
 
 def _notes(reduced: Reduced, placements: Sequence[Placement]) -> "pd.Series[str]":
     remarks: dict[str, Mask] = {}
+    is_forecast = (reduced.group_notes == "forecast").to_numpy()
     for placement in placements:
         obstacle, unshrunk = placement.stratum.obstacle, placement.unshrunk
-        found = {
-            "gets the prior": placement.observed.flat
-            & ~unshrunk
-            & (placement.part.group_notes != "forecast").to_numpy()
-        }
+        found = {"gets the prior": placement.observed.flat & ~unshrunk & ~is_forecast[placement.rows]}
         if obstacle:
             found[f"not shrunk: {obstacle}"] = unshrunk
         elif placement.has_prior:

@@ -40,11 +40,10 @@ def trending_nodes(extended: Sample, spread: float, strength: float) -> tuple[No
     there the tilt is believed only up to half the usual.
     """
     usual, trust = Tilt(USUAL_TILT * strength, TILT_SD * strength), extended.likelihood.normality
-    ridge, free, shrunk = _choose_ridge(extended, spread, usual.slope, strength, None)
-    tilt, spread, shrunk = _learn_tilt(extended, spread, shrunk, ridge, usual)
+    ridge, coefficients = _choose_ridge(extended, spread, usual.slope, strength)
+    tilt, coefficients = _learn_tilt(extended, spread, coefficients, ridge, usual)
     tilt = tilt._replace(slope=trust * tilt.slope + (1 - trust) * max(tilt.slope, usual.slope / 2))
-    ridge = _choose_ridge(extended, spread, tilt.slope, strength, free).ridge
-    return nodes(extended, rough=True, ridge=ridge, spread_slopes=slopes(tilt.slope), start=shrunk), tilt
+    return nodes(extended, rough=True, ridge=ridge, spread_slopes=slopes(tilt.slope), start=coefficients), tilt
 
 
 def with_doubtful_tilt(posterior: Nodes, tilt: Tilt) -> Nodes:
@@ -55,25 +54,17 @@ def with_doubtful_tilt(posterior: Nodes, tilt: Tilt) -> Nodes:
     return replace(twice, spreads=twice.spreads * np.exp(-moves * tilt.pivot), spread_slopes=spread_slopes)
 
 
-class _Curve(NamedTuple):
-    """The prior precision of each coefficient, and their values without it and with it, to start searches from."""
-
-    ridge: Array
-    free: Array | None = None
-    shrunk: Array | None = None
-
-
-def _choose_ridge(sample: Sample, spread: float, tilt: float, strength: float, start: Array | None) -> _Curve:
-    """By empirical Bayes on the unpenalised curve.
+def _choose_ridge(sample: Sample, spread: float, tilt: float, strength: float) -> tuple[Array, Array | None]:
+    """The prior precision of each coefficient, by empirical Bayes on the unpenalised curve; and the shrunken curve.
 
     The prior variance is the posterior mean of its logarithm, which unlike the plain maximum does not hug 0 or jump.
     """
     if not takes_curve(sample):
-        return _Curve(np.zeros(sample.parameters))
+        return np.zeros(sample.parameters), None
     curve = slice(-TREND_COLUMNS, None)
     penalised = np.arange(sample.parameters) >= sample.parameters - TREND_COLUMNS
     faint = 1e-3 * penalised / (spread + median(sample.linked.variance))
-    profile = Profile(sample, sample.spread_factors(slopes(tilt)), ridge=faint, slack=_SLACK, start=start)
+    profile = Profile(sample, sample.spread_factors(slopes(tilt)), ridge=faint, slack=_SLACK)
     (free,), (covariance,), *_ = profile(np.array([spread]))
     variances, axes = np.linalg.eigh(covariance[curve, curve])
     squares = (free[curve] @ axes) ** 2 / variances
@@ -81,13 +72,13 @@ def _choose_ridge(sample: Sample, spread: float, tilt: float, strength: float, s
     ratios = _PRIOR_VARIANCES[:, None] * (unit / np.abs(variances))
     deviance = (np.log1p(ratios) - squares * ratios / (1 + ratios)).sum(axis=1) + np.log1p(1 / _PRIOR_VARIANCES)
     ridge = penalised / (strength**2 * unit * np.exp(normalise(-deviance / 2)[0] @ np.log(_PRIOR_VARIANCES)))
-    return _Curve(ridge, free, np.linalg.solve(np.eye(len(ridge)) + covariance * ridge, free))
+    return ridge, np.linalg.solve(np.eye(len(ridge)) + covariance * ridge, free)
 
 
 def _learn_tilt(
     sample: Sample, spread: float, coefficients: Array | None, ridge: Array, usual: Tilt
-) -> tuple[Tilt, float, Array]:
-    """The posterior mode, with the spread and the coefficients there, searched for from the given ones."""
+) -> tuple[Tilt, Array | None]:
+    """The posterior mode, and the coefficients there, searched for from this spread and these coefficients."""
     basis = np.array([np.ones(len(sample)), size_position(sample)])
     estimate, weighted = np.array([np.log(spread), usual.slope]), basis * sample.frequency
     precision = np.diag([0.5, usual.sd**-2])  # the first only steadies the steps in the level, whose prior is flat-sd
@@ -105,6 +96,5 @@ def _learn_tilt(
         estimate = estimate + step / max(np.abs(step).max(), 1)
         if step @ gradient < 0.01:
             break
-    assert coefficients is not None
     slope, sd = np.clip(estimate[1], -_STEEPEST_TILT, _STEEPEST_TILT), np.sqrt(np.linalg.inv(outer)[1, 1])
-    return Tilt(float(slope), float(sd), outer[0, 1] / outer[0, 0]), float(np.exp(estimate[0])), coefficients
+    return Tilt(float(slope), float(sd), outer[0, 1] / outer[0, 0]), coefficients
