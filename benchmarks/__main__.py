@@ -128,12 +128,17 @@ def structure(folder):
 def options(folder):
     plain = job("frame", "proportions", 20_000)
     yield Row("`top=10`, 20,000 proportions", job("frame", "proportions", 20_000, top=10), "the plain fit", plain, 3)
-    yield Row("`by`, 1,000 strata of 20 proportions", job("frame", "strata", 20_000), "the plain fit", plain, 15)
+    for problem, work, bar in (
+        ("strata", "`by`, 1,000 strata of 20 proportions", 15),
+        ("strata_with_repeats", "the same where most counts repeat, which speeds the plain fit", math.inf),
+    ):
+        plain, ours = (job("frame", problem, 20_000, by=by) for by in (None, "stratum"))
+        yield Row(work, ours, "the plain fit", plain, bar)
     path, output = folder / "strata.csv", folder / "out.csv"
-    job("write_problem", "strata", 20_000, path)
+    job("write_problem", "strata_with_repeats", 20_000, path)
     fit = ("-m", "ebshrink", "fit", path, "--successes", "successes", "--trials", "trials", "--quiet", "-o", output)
     plain, ours = (command(fit + by, path, output) for by in ((), ("--by", "stratum")))
-    yield Row("the same as a whole process", ours, "without it", plain)
+    yield Row("that table with `--by`, whole process", ours, "without it", plain, 15)
 
 
 def report(folder):

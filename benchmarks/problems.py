@@ -35,18 +35,25 @@ def rows(count, groups=10_000):
     return Problem(data, truth, {"group": "group", "value": "value"})
 
 
-def proportions(count):
+def proportions(count, trials=lambda random, count: np.ceil(random.lognormal(4, 1, count)).astype(int)):
     random = np.random.default_rng(3)
-    truth = random.beta(8, 24, count)
-    trials = np.ceil(random.lognormal(4, 1, count)).astype(int)
-    data = pd.DataFrame({"successes": random.binomial(trials, truth), "trials": trials})
+    truth, sizes = random.beta(8, 24, count), trials(random, count)
+    data = pd.DataFrame({"successes": random.binomial(sizes, truth), "trials": sizes})
     return Problem(data, truth, {"successes": "successes", "trials": "trials"})
 
 
 def strata(count):
-    """The same proportions, 20 to a stratum."""
-    data, truth, roles = proportions(count)
-    return Problem(data.assign(stratum=np.arange(count) // 20), truth, roles | {"by": "stratum"})
+    """Proportions of 10 to 500 trials, 20 to a stratum."""
+    return _in_strata(proportions(count, lambda random, count: random.integers(10, 500, count)))
+
+
+def strata_with_repeats(count):
+    """With fewer trials most groups repeat another's counts, which speeds a plain fit but not that of a stratum."""
+    return _in_strata(proportions(count))
+
+
+def _in_strata(problem):
+    return problem._replace(data=problem.data.assign(stratum=problem.data.index // 20))
 
 
 def kinds(count):
