@@ -41,7 +41,7 @@ def trending_nodes(extended: Sample, spread: float, strength: float) -> tuple[No
     """
     usual, trust = Tilt(USUAL_TILT * strength, TILT_SD * strength), extended.likelihood.normality
     ridge, coefficients = _choose_ridge(extended, spread, usual.slope, strength)
-    tilt, coefficients = _learn_tilt(extended, spread, coefficients, ridge, usual)
+    tilt = _learn_tilt(extended, extended.centres(coefficients), spread, usual)
     tilt = tilt._replace(slope=trust * tilt.slope + (1 - trust) * max(tilt.slope, usual.slope / 2))
     return nodes(extended, rough=True, ridge=ridge, spread_slopes=slopes(tilt.slope), start=coefficients), tilt
 
@@ -54,13 +54,13 @@ def with_doubtful_tilt(posterior: Nodes, tilt: Tilt) -> Nodes:
     return replace(twice, spreads=twice.spreads * np.exp(-moves * tilt.pivot), spread_slopes=spread_slopes)
 
 
-def _choose_ridge(sample: Sample, spread: float, tilt: float, strength: float) -> tuple[Array, Array | None]:
+def _choose_ridge(sample: Sample, spread: float, tilt: float, strength: float) -> tuple[Array, Array]:
     """The prior precision of each coefficient, by empirical Bayes on the unpenalised curve; and the shrunken curve.
 
     The prior variance is the posterior mean of its logarithm, which unlike the plain maximum does not hug 0 or jump.
     """
     if not takes_curve(sample):
-        return np.zeros(sample.parameters), None
+        return np.zeros(sample.parameters), Profile(sample, slack=_SLACK)(np.array([spread])).coefficients[0]
     curve = slice(-TREND_COLUMNS, None)
     penalised = np.arange(sample.parameters) >= sample.parameters - TREND_COLUMNS
     faint = 1e-3 * penalised / (spread + median(sample.linked.variance))
@@ -75,18 +75,14 @@ def _choose_ridge(sample: Sample, spread: float, tilt: float, strength: float) -
     return ridge, np.linalg.solve(np.eye(len(ridge)) + covariance * ridge, free)
 
 
-def _learn_tilt(
-    sample: Sample, spread: float, coefficients: Array | None, ridge: Array, usual: Tilt
-) -> tuple[Tilt, Array | None]:
-    """The posterior mode, and the coefficients there, searched for from this spread and these coefficients."""
+def _learn_tilt(sample: Sample, centres: Array, spread: float, usual: Tilt) -> Tilt:
+    """The posterior mode. The centres are held still, since they hardly depend on the spreads."""
     basis = np.array([np.ones(len(sample)), size_position(sample)])
     estimate, weighted = np.array([np.log(spread), usual.slope]), basis * sample.frequency
     precision = np.diag([0.5, usual.sd**-2])  # the first only steadies the steps in the level, whose prior is flat-sd
     for _ in range(_MOST_STEPS):
-        profile = Profile(sample, np.exp(estimate[1] * basis[1]), ridge=ridge, slack=_SLACK, start=coefficients)
-        coefficients = profile(np.exp(estimate[:1])).coefficients
         spreads = sample.widened(np.exp(estimate @ basis + _STENCIL))
-        below, at, above = sample.likelihood.log_marginal(sample.centres(coefficients), spreads)
+        below, at, above = sample.likelihood.log_marginal(centres, spreads)
         scores, curvatures = (above - below) / (2 * _DIFFERENCE), (2 * at - above - below) / _DIFFERENCE**2
         gradient = weighted @ scores + precision @ [1, usual.slope - estimate[1]]
         # The outer product of the scores (Berndt, Hall, Hall and Hausman 1974) is never negative, but it is far too
@@ -97,4 +93,4 @@ def _learn_tilt(
         if step @ gradient < 0.01:
             break
     slope, sd = np.clip(estimate[1], -_STEEPEST_TILT, _STEEPEST_TILT), np.sqrt(np.linalg.inv(outer)[1, 1])
-    return Tilt(float(slope), float(sd), outer[0, 1] / outer[0, 0]), coefficients
+    return Tilt(float(slope), float(sd), outer[0, 1] / outer[0, 0])
