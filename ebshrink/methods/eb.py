@@ -3,7 +3,7 @@
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.methods.result import MethodResult
 from ebshrink.notes import Note
-from ebshrink.priors.conjugate import FLAT_VARIANCE, most_likely, nodes, with_estimated_noise
+from ebshrink.priors.conjugate import CLOSE, FLAT_VARIANCE, most_likely, nodes, with_estimated_noise
 from ebshrink.priors.mixture import Nodes
 from ebshrink.priors.prior import Part, Prior, pooled_coefficients
 from ebshrink.settings import Settings
@@ -18,7 +18,7 @@ def fit(sample: Sample, settings: Settings) -> MethodResult:
 
 def around(best: Nodes, sample: Sample) -> MethodResult:
     """Estimates from one conjugate prior, with intervals that average over its spread."""
-    prior = with_estimated_noise(Prior((Part(nodes(sample, rough=True)),), (Part(best),)), sample, FLAT_VARIANCE)
+    prior = with_estimated_noise(Prior((Part(nodes(sample, care=CLOSE)),), (Part(best),)), sample, FLAT_VARIANCE)
     spread = float(best.spreads[0])
     return MethodResult(
         prior,

@@ -15,7 +15,7 @@ from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.two_arm import TwoArms
 from ebshrink.notes import Note
 from ebshrink.numerics.types import Array
-from ebshrink.priors.conjugate import FLAT_SD, nodes
+from ebshrink.priors.conjugate import FLAT_SD, ROUGH, nodes
 
 BORROWED_EVENTS = 20.0  # of the rarer outcome; an arm with many more than this has its own rate's variance
 
@@ -37,7 +37,7 @@ class ArmNoise:
         if len(arms.mean) < 2:
             return cls()
         pooled = _pooled(arms)
-        prior = nodes(Sample.about_mean(pooled).distinct[0], FLAT_SD, rough=True).base_component()
+        prior = nodes(Sample.about_mean(pooled).distinct[0], FLAT_SD, care=ROUGH).base_component()
         ahead = arms.successes * (arms.control_trials - arms.control_successes) @ (1 / pooled.size)
         behind = arms.control_successes * (arms.trials - arms.successes) @ (1 / pooled.size)
         return cls(

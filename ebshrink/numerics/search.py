@@ -60,9 +60,8 @@ def quadrature(
 ) -> tuple[Array, Array]:
     """Evenly spaced points that carry a density's mass, and the log density at each.
 
-    The trapezoid rule converges geometrically for smooth densities. Its `step` is halved until it is at most
-    `fineness`, and that many times √2 of the density's own sds, which errs by exp(−π²/fineness²) for a normal one.
-    Only the stretch within `depth` of the highest log density is kept.
+    The trapezoid rule converges geometrically for smooth densities. Its `step` is halved down to `fineness`,
+    both outright and in the density's own sds, keeping only the stretch within `depth` of the highest log density.
     """
     points = np.arange(low, high + step, step)
     heights = log_density(points)
@@ -73,7 +72,7 @@ def quadrature(
         stretch = slice(max(alive[0] - 1, 0), alive[-1] + 2)
         points, heights = points[stretch], heights[stretch]
         around = heights.take(heights.argmax() + np.arange(-1, 2), mode="clip")
-        if step <= fineness and 2 * around[1] - around[0] - around[2] <= 2 * fineness**2:
+        if step <= fineness and 2 * around[1] - around[0] - around[2] <= fineness**2:
             alive = np.flatnonzero(heights > heights.max() - depth)
             return points[alive], heights[alive]
         step /= 2

@@ -1,7 +1,7 @@
 """The conjugate prior: at its best spread, or as nodes that average over the spread."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,10 +18,22 @@ from ebshrink.priors.profile import Profile
 FLAT_VARIANCE, FLAT_SD = 1.0, 0.5  # the hyperprior is flat in this power of the spread (Gelman 2006)
 VANISHING_PRIOR = 1e-8  # leaves the maximum likelihood where it is, but finite when there are no events
 THIN_NODES = 5
-_ROUGH_SLACK = 0.01
+_FEW_GROUPS_STEP = 0.7
 _FEW_GROUPS = 50  # for which another round of spreads costs more than many more spreads in one round
 
 AnyPrior = TypeVar("AnyPrior", bound=Prior)
+
+
+class Care(NamedTuple):
+    """How closely nodes follow the posterior of the spread; see `quadrature` and `Profile`."""
+
+    depth: float
+    fineness: float
+    slack: float
+
+
+# For a posterior's estimates and limits; for its limits alone; and for nodes that will be averaged or thinned.
+EXACT, CLOSE, ROUGH = Care(20.0, 0.5, 0.0), Care(10.0, 0.7, 0.01), Care(10.0, 1.4, 0.01)
 
 
 def at_spread(sample: Sample, spread: float, prior_weight: float = 1.0) -> Nodes:
@@ -49,32 +61,36 @@ def nodes(
     sample: Sample,
     power: float = FLAT_VARIANCE,
     *,
-    rough: bool = False,
+    care: Care = EXACT,
     ridge: Array | float = 0.0,
     spread_slopes: Array | None = None,
     start: Array | None = None,
 ) -> Nodes:
-    """The posterior of the spread, as weighted nodes. `rough` ones are good to about 1e-4 rather than 1e-8."""
+    """The posterior of the spread, as weighted nodes."""
     slopes = np.zeros(0) if spread_slopes is None else spread_slopes
     factors = sample.spread_factors(slopes)
-    profile = Profile(sample, factors, ridge=ridge, slack=_ROUGH_SLACK * rough, start=start)
+    profile = Profile(sample, factors, ridge=ridge, slack=care.slack, start=start)
     narrow, wide = np.log(sample.spread_range)
-    depth, knee = 10.0 if rough else 20.0, _knee(sample)
+    depth, knee = care.depth, _knee(sample)
     if np.isinf(knee):
         wide -= np.log(np.min(factors))
         wide += depth / max(sample.freedom / 2 - power, 0.5)  # the rate at which the tail in log spread falls
     # Below this no group can tell the spread from 0, so steps may lengthen exponentially (Takahasi and Mori 1974).
     edge = min(narrow - np.log(np.max(factors, initial=1)), knee) - np.log(sample.groups)
 
-    def log_density(positions: Array) -> Array:
-        stretch = np.exp(edge - positions)
-        hyperprior: Array = _log_hyperprior(positions - stretch, power, knee) + np.log1p(stretch)
-        return profile(np.exp(positions - stretch)).restricted_log_likelihood + hyperprior
+    def log_spreads(positions: Array) -> Array:
+        stretch: Array = np.exp(edge - positions)
+        return positions - stretch
 
-    first_step = (0.7 if rough else 1.0) if len(sample) < _FEW_GROUPS else 2.0
-    lowest, fineness = edge - np.log(depth / power), 1.0 if rough else 0.5
-    positions, log_densities = quadrature(log_density, lowest, wide, depth, fineness, first_step)
-    spreads = np.exp(positions - np.exp(edge - positions))
+    def log_density(positions: Array) -> Array:
+        at, log_jacobian = log_spreads(positions), np.logaddexp(0, edge - positions)
+        log_prior: Array = _log_hyperprior(at, power, knee) + log_jacobian
+        return profile(np.exp(at)).restricted_log_likelihood + log_prior
+
+    first_step = min(care.fineness, _FEW_GROUPS_STEP) if len(sample) < _FEW_GROUPS else 2.0
+    lowest = edge - np.log(depth / power)
+    positions, log_densities = quadrature(log_density, lowest, wide, depth, care.fineness, first_step)
+    spreads = np.exp(log_spreads(positions))
     fits, weights = profile.recall(spreads), normalise(log_densities)[0]
     return Nodes(weights, spreads, fits.coefficients, fits.covariance, slopes[None], noise=fits.noise)
 

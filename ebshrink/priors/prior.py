@@ -117,7 +117,7 @@ def _update(mixture: Mixture, sample: Sample, *, competes: bool) -> _Updated:
     """Nodes keep their weights, so their densities are spared unless they compete for the groups."""
     placed = mixture.place(sample)
     if isinstance(mixture, Nodes) and not competes:
-        weighed = Weighed(mixture.weights[:, None], *np.zeros((2, len(sample))))
+        weighed = Weighed(mixture.weights[:, None], np.full(len(sample), np.nan), np.zeros(len(sample)))
     else:
         weighed = mixture.weighed(sample, placed)
     return _Updated(weighed, sample.likelihood.update(placed.centres, placed.spreads))

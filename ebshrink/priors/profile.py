@@ -14,7 +14,7 @@ from ebshrink.numerics.types import Array
 
 _LONGEST_STEP = 2.0  # in the likelihood's `link_unit`
 _LAST_STEP = 1e-5
-_MOST_LEEWAY = 6.0
+_MOST_LOG_LEEWAY = 6.0
 _LEAST_INFORMATION = 1e-14
 _FAR_OUT = 10.0
 _MOST_STEPS = 300
@@ -44,7 +44,8 @@ class Profile:
 
     For counts, each coefficient has a prior worth `prior_weight` times half an event, which keeps it finite when a
     factor level has no events at all. Newton's method begins at any `start`. Its last step leaves about its square in
-    the coefficients, but the log determinant is taken before that step, and may err by up to `slack`.
+    the coefficients, but the log determinant is taken before that step, and may err by up to `slack` at the
+    likeliest spreads.
     """
 
     def __init__(
@@ -83,7 +84,8 @@ class Profile:
 
     def recall(self, spreads: Array) -> Regressions:
         """The fits at spreads that have been tried."""
-        rows = (np.concatenate(self._tried) == spreads[:, None]).argmax(axis=1)
+        row_of = {spread: row for row, spread in enumerate(np.concatenate(self._tried).tolist())}
+        rows = np.array([row_of[spread] for spread in spreads.tolist()])
         return Regressions(*(np.concatenate(column)[rows] for column in zip(*self._found, strict=True)))
 
     def _least_squares(self, spreads: Array) -> Regressions:
@@ -142,7 +144,7 @@ class Profile:
             # A spread that is far less likely than the best needs less care.
             restricted = log_posterior - log_det / 2
             best = max(best, restricted.max())
-            leeway = np.exp(np.minimum(np.maximum((best - restricted) / 2 - gain, 0), _MOST_LEEWAY))
+            leeway = np.exp(np.minimum(np.maximum((best - restricted) / 2 - gain, 0), _MOST_LOG_LEEWAY))
             done = (reach < np.maximum(self._slack / max(p, 1) * leeway, _LAST_STEP)) | (gain < 1e-14)
             if done.any() or not steps_left:
                 found.coefficients[open_rows], found.covariance[open_rows] = trial + newton * done[:, None], covariance

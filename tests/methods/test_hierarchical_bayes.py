@@ -106,3 +106,24 @@ def test_a_group_with_no_data_has_no_finite_sd_beside_few_others(method, most):
         blank = estimates([np.nan, *range(0, 3 * groups, 3)]).fit(method).table.iloc[0]
         assert np.isinf(blank["sd"]) == (groups == most)
         assert -np.inf < blank["lower"] < blank["estimate"] < blank["upper"] < np.inf
+
+
+@pytest.mark.parametrize(("groups", "seed"), [(30, 3), (100, 10), (300, 0), (300, 5)])
+def test_groups_that_barely_differ_get_the_limits_and_median_of_a_fine_grid(groups, seed):
+    """The posterior of the spread is then at its most skewed. `eb`'s limits average over the same posterior."""
+    random = np.random.default_rng(seed)
+    se = np.exp(random.normal(0, 0.5, groups))
+    x, tau2 = se * random.normal(size=groups), np.geomspace(1e-8, 30, 4000)[:, None]
+    precisions = 1 / (se**2 + tau2)
+    total = precisions.sum(axis=1, keepdims=True)
+    centre, zeta = (precisions * x).sum(axis=1, keepdims=True) / total, precisions * se**2
+    log_posterior = (np.log(precisions) - precisions * (x - centre) ** 2).sum(axis=1) / 2 + np.log(tau2 / total**0.5)[
+        :, 0
+    ]
+    weights = special.softmax(log_posterior)
+    posterior = stats.norm(x - zeta * (x - centre), np.sqrt(zeta * tau2 + zeta**2 / total))
+    hb, eb = (estimates(x, se).fit(method) for method in ("hb", "eb"))
+    assert_matches_mixture(hb.table, weights, posterior, within=1e-3)
+    assert hb.summary["tau2"] == pytest.approx(np.interp(0.5, weights.cumsum() - weights / 2, tau2[:, 0]), rel=0.01)
+    for end in ("lower", "upper"):
+        assert_allclose((eb.table[end] - hb.table[end]) / hb.table["sd"], 0, atol=0.01)

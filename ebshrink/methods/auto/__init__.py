@@ -13,7 +13,7 @@ from ebshrink.methods.result import MethodResult
 from ebshrink.notes import Note
 from ebshrink.numerics.ramp import ramp
 from ebshrink.priors.binning import bin_groups
-from ebshrink.priors.conjugate import FLAT_VARIANCE, nodes, with_estimated_noise
+from ebshrink.priors.conjugate import FLAT_VARIANCE, ROUGH, nodes, with_estimated_noise
 from ebshrink.priors.grids import safety_net
 from ebshrink.priors.mixture import Nodes
 from ebshrink.priors.outliers import bulk_weights, weighted
@@ -43,7 +43,7 @@ def fit(sample: Sample, settings: Settings) -> MethodResult:
 def _blended_prior(sample: Sample, sizes: SizeRange | None, strength: float) -> tuple[AutoPrior, dict[str, float]]:
     bulk = bulk_weights(sample)
     core = weighted(sample, bulk).distinct[0]
-    plain = nodes(core, rough=True)
+    plain = nodes(core, care=ROUGH)
     start = plain.base_component()
     binned, blur = bin_groups(sample, sample.centres(start.coefficients[0]))
     design = Design.over(binned, sizes)

@@ -11,7 +11,7 @@ from ebshrink.methods.auto.size_trend import Tilt, with_doubtful_tilt
 from ebshrink.numerics.ramp import ramp
 from ebshrink.numerics.types import Array
 from ebshrink.priors import flexible
-from ebshrink.priors.conjugate import FLAT_SD, nodes, thinned, under_flat_sd
+from ebshrink.priors.conjugate import FLAT_SD, ROUGH, nodes, thinned, under_flat_sd
 from ebshrink.priors.mixture import Mixture, Nodes
 from ebshrink.priors.outliers import weighted
 
@@ -64,7 +64,7 @@ def widening_shapes(sample: Sample, bulk: Array) -> list[Shape]:
     plausibility *= ramp(variance.max() / variance.min(), *_VARIANCE_RATIO_FOR_WIDENING)
     shapes = []
     for power in NOISE_POWERS if plausibility > LEAST_SHARE else ():
-        base = nodes(weighted(sample, bulk), FLAT_SD, rough=True, spread_slopes=slopes(in_noise=power)).base_component()
+        base = nodes(weighted(sample, bulk), FLAT_SD, care=ROUGH, spread_slopes=slopes(in_noise=power)).base_component()
         heavy, densities = flexible.heavy_tailed(base, sample)
         held_out = densities - leave_one_out.owed_to_target(base, sample, bulk) - _WIDENING_HANDICAP / sample.groups**2
         shapes.append(Shape("widening", heavy, held_out, plausibility))

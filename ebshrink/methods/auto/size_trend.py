@@ -10,7 +10,7 @@ from ebshrink.methods.auto.design import TREND_COLUMNS, size_position, slopes, t
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import Array
-from ebshrink.priors.conjugate import nodes
+from ebshrink.priors.conjugate import ROUGH, nodes
 from ebshrink.priors.mixture import Nodes
 from ebshrink.priors.profile import Profile
 
@@ -43,7 +43,7 @@ def trending_nodes(extended: Sample, spread: float, strength: float) -> tuple[No
     ridge, coefficients = _choose_ridge(extended, spread, usual.slope, strength)
     tilt = _learn_tilt(extended, extended.centres(coefficients), spread, usual)
     tilt = tilt._replace(slope=trust * tilt.slope + (1 - trust) * max(tilt.slope, usual.slope / 2))
-    return nodes(extended, rough=True, ridge=ridge, spread_slopes=slopes(tilt.slope), start=coefficients), tilt
+    return nodes(extended, care=ROUGH, ridge=ridge, spread_slopes=slopes(tilt.slope), start=coefficients), tilt
 
 
 def with_doubtful_tilt(posterior: Nodes, tilt: Tilt) -> Nodes:
@@ -85,10 +85,11 @@ def _learn_tilt(sample: Sample, centres: Array, spread: float, usual: Tilt) -> T
         below, at, above = sample.likelihood.log_marginal(centres, spreads)
         scores, curvatures = (above - below) / (2 * _DIFFERENCE), (2 * at - above - below) / _DIFFERENCE**2
         gradient = weighted @ scores + precision @ [1, usual.slope - estimate[1]]
+        outer, observed = (weighted * scores**2) @ basis.T + precision, (weighted * curvatures) @ basis.T + precision
         # The outer product of the scores (Berndt, Hall, Hall and Hausman 1974) is never negative, but it is far too
-        # small for clustered values, where its steps would overshoot without end. So the greater information is used.
-        both = (weighted * np.array([scores**2, curvatures])[:, None]) @ basis.T + precision
-        outer, step = both[0], np.linalg.solve(both[np.linalg.eigvalsh(both)[:, 0].argmax()], gradient)
+        # small for clustered values, where its steps would overshoot without end. So the firmer of the two is used.
+        least_outer, least_observed = np.linalg.eigvalsh([outer, observed])[:, 0]
+        step = np.linalg.solve(outer if least_outer >= least_observed else observed, gradient)
         estimate = estimate + step / max(np.abs(step).max(), 1)
         if step @ gradient < 0.01:
             break
