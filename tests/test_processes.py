@@ -89,7 +89,7 @@ def test_no_script_in_the_working_directory_is_run(tmp_path):
         "joblib.cpu_count = lambda: 2; processes._TRIAL = processes._WORTH_SHARING = 0\n"
         "assert processes.run_all(lambda _: os.getpid(), range(20), '')[-1] != os.getpid()"
     )
-    subprocess.run([sys.executable, "-P", "-c", program], cwd=tmp_path, check=True)
+    subprocess.run([sys.executable, "-P", "-c", program], cwd=tmp_path, env=os.environ | {"PYTHONPATH": ""}, check=True)
     assert not (tmp_path / "ran").exists()
 
 

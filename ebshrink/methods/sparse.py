@@ -3,7 +3,7 @@
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.methods.result import MethodResult
 from ebshrink.priors.binning import bin_groups
-from ebshrink.priors.conjugate import FLAT_SD, ROUGH, nodes
+from ebshrink.priors.conjugate import CLOSE, FLAT_SD, nodes
 from ebshrink.priors.flexible import heavy_tailed
 from ebshrink.priors.grids import NO_WEIGHT, recentre, safety_net, scale_grid, weigh
 from ebshrink.priors.outliers import bulk_weights, weighted
@@ -14,7 +14,7 @@ from ebshrink.settings import Settings
 def fit(sample: Sample, settings: Settings) -> MethodResult:
     """The fitted weights are too sure of themselves for intervals, which come from a smoothed version."""
     sample.require_freedom(2, "sparse")
-    base = nodes(weighted(sample, bulk_weights(sample)).distinct[0], FLAT_SD, care=ROUGH).base_component()
+    base = nodes(weighted(sample, bulk_weights(sample)).distinct[0], FLAT_SD, care=CLOSE).base_component()
     binned, _ = bin_groups(sample, sample.centres(base.coefficients[0]))
     smooth, _ = heavy_tailed(base, binned)
     grid = scale_grid(smooth, binned, ratio=2**0.25, spike=True)

@@ -1,5 +1,6 @@
 """Maximising and integrating a smooth function of one variable that is cheap to evaluate at many points at once."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -63,7 +64,8 @@ def quadrature(
     The trapezoid rule converges geometrically for smooth densities. Its `step` is halved down to `fineness`,
     both outright and in the density's own sds, keeping only the stretch within `depth` of the highest log density.
     """
-    points = np.arange(low, high + step, step)
+    points = np.linspace(low, high, math.ceil((high - low) / step) + 1)
+    step = points[1] - points[0]
     heights = log_density(points)
     for _ in range(60):
         if not np.isfinite(heights).all():

@@ -18,7 +18,7 @@ from ebshrink.priors.profile import Profile
 FLAT_VARIANCE, FLAT_SD = 1.0, 0.5  # the hyperprior is flat in this power of the spread (Gelman 2006)
 VANISHING_PRIOR = 1e-8  # leaves the maximum likelihood where it is, but finite when there are no events
 THIN_NODES = 5
-_FEW_GROUPS_STEP = 0.7
+_FAR_ABOVE_KNEE = 4.0
 _FEW_GROUPS = 50  # for which another round of spreads costs more than many more spreads in one round
 
 AnyPrior = TypeVar("AnyPrior", bound=Prior)
@@ -33,7 +33,7 @@ class Care(NamedTuple):
 
 
 # For a posterior's estimates and limits; for its limits alone; and for nodes that will be averaged or thinned.
-EXACT, CLOSE, ROUGH = Care(20.0, 0.5, 0.0), Care(10.0, 0.7, 0.01), Care(10.0, 1.4, 0.01)
+EXACT, CLOSE, ROUGH = Care(20.0, 0.5, 0.0), Care(10.0, 0.7, 0.01), Care(10.0, 1.4, 0.1)
 
 
 def at_spread(sample: Sample, spread: float, prior_weight: float = 1.0) -> Nodes:
@@ -75,22 +75,25 @@ def nodes(
     if np.isinf(knee):
         wide -= np.log(np.min(factors))
         wide += depth / max(sample.freedom / 2 - power, 0.5)  # the rate at which the tail in log spread falls
-    # Below this no group can tell the spread from 0, so steps may lengthen exponentially (Takahasi and Mori 1974).
-    edge = min(narrow - np.log(np.max(factors, initial=1)), knee) - np.log(sample.groups)
+    # Below `low` no group can tell the spread from 0, and above `high` the hyperprior has all but ended. Out there,
+    # the steps may lengthen exponentially (Takahasi and Mori 1974).
+    low = min(narrow - np.log(np.max(factors, initial=1)), knee) - np.log(sample.groups)
+    high = knee + _FAR_ABOVE_KNEE
 
-    def log_spreads(positions: Array) -> Array:
-        stretch: Array = np.exp(edge - positions)
-        return positions - stretch
+    def stretched(positions: Array) -> tuple[Array, Array]:
+        """Log spreads, and their slopes."""
+        down, up = np.exp(low - positions), np.exp(positions - high)
+        return positions - down + up, 1 + down + up
 
     def log_density(positions: Array) -> Array:
-        at, log_jacobian = log_spreads(positions), np.logaddexp(0, edge - positions)
-        log_prior: Array = _log_hyperprior(at, power, knee) + log_jacobian
-        return profile(np.exp(at)).restricted_log_likelihood + log_prior
+        log_spreads, jacobian = stretched(positions)
+        log_prior = _log_hyperprior(log_spreads, power, knee) + np.log(jacobian)
+        return profile(np.exp(log_spreads)).restricted_log_likelihood + log_prior
 
-    first_step = min(care.fineness, _FEW_GROUPS_STEP) if len(sample) < _FEW_GROUPS else 2.0
-    lowest = edge - np.log(depth / power)
-    positions, log_densities = quadrature(log_density, lowest, wide, depth, care.fineness, first_step)
-    spreads = np.exp(log_spreads(positions))
+    ends = low - np.log(depth / power), min(wide, high + np.log(max(wide - high, 1)))
+    first_step = 0.5 if len(sample) < _FEW_GROUPS else 2.0
+    positions, log_densities = quadrature(log_density, *ends, depth, care.fineness, first_step)
+    spreads = np.exp(stretched(positions)[0])
     fits, weights = profile.recall(spreads), normalise(log_densities)[0]
     return Nodes(weights, spreads, fits.coefficients, fits.covariance, slopes[None], noise=fits.noise)
 

@@ -43,9 +43,8 @@ class Profile:
     """Fits the coefficients at any spreads. `factors` multiply each group's spread; `ridge` is a prior precision.
 
     For counts, each coefficient has a prior worth `prior_weight` times half an event, which keeps it finite when a
-    factor level has no events at all. Newton's method begins at any `start`. Its last step leaves about its square in
-    the coefficients, but the log determinant is taken before that step, and may err by up to `slack` at the
-    likeliest spreads.
+    factor level has no events at all. Newton's method begins at any `start`. The log determinant and the gain in
+    log-likelihood are taken before its last step, and at the likeliest spreads may err by about `slack`.
     """
 
     def __init__(
@@ -145,7 +144,7 @@ class Profile:
             restricted = log_posterior - log_det / 2
             best = max(best, restricted.max())
             leeway = np.exp(np.minimum(np.maximum((best - restricted) / 2 - gain, 0), _MOST_LOG_LEEWAY))
-            done = (reach < np.maximum(self._slack / max(p, 1) * leeway, _LAST_STEP)) | (gain < 1e-14)
+            done = (reach * (p + gain) < self._slack * leeway) | (reach < _LAST_STEP) | (gain < 1e-14)
             if done.any() or not steps_left:
                 found.coefficients[open_rows], found.covariance[open_rows] = trial + newton * done[:, None], covariance
                 found.log_likelihood[open_rows], found.log_det[open_rows] = log_posterior + gain * done, log_det
