@@ -30,11 +30,8 @@ def heavy_tailed(base: Mixture, sample: Sample) -> tuple[Mixture, Array]:
 
 
 def sharp(base: Mixture, sample: Sample, blur: Array) -> tuple[Mixture, Array]:
-    """Nearly the maximum-likelihood prior, which can find tight clusters, and each group's held-out log density.
-
-    N groups place a cluster only to within se/√N, so few groups need no fine lattice.
-    """
-    grid = _kernels(base, sample, blur, steps_per_se=min(max(sample.groups**0.5 / 2, 2), 4), width=0.05)
+    """Nearly the maximum-likelihood prior, which can find tight clusters, and each group's held-out log density."""
+    grid = _kernels(base, sample, blur, steps_per_se=4, width=0.05)
     mixture, held_out = weigh_and_hold_out(grid, sample, pseudo_groups=0.25)
     return mixture.pruned(0.02 / sample.groups), held_out
 
