@@ -18,7 +18,7 @@ from ebshrink.priors.profile import Profile
 FLAT_VARIANCE, FLAT_SD = 1.0, 0.5  # the hyperprior is flat in this power of the spread (Gelman 2006)
 VANISHING_PRIOR = 1e-8  # leaves the maximum likelihood where it is, but finite when there are no events
 THIN_NODES = 5
-_FAR_ABOVE_KNEE = 4.0
+_EVEN_DEPTH = 0.4  # the share of the depth that the hyperprior falls through before the steps lengthen
 _FEW_GROUPS = 50  # for which another round of spreads costs more than many more spreads in one round
 
 AnyPrior = TypeVar("AnyPrior", bound=Prior)
@@ -78,7 +78,7 @@ def nodes(
     # Below `low` no group can tell the spread from 0, and above `high` the hyperprior has all but ended. Out there,
     # the steps may lengthen exponentially (Takahasi and Mori 1974).
     low = min(narrow - np.log(np.max(factors, initial=1)), knee) - np.log(sample.groups)
-    high = knee + _FAR_ABOVE_KNEE
+    high = knee + _EVEN_DEPTH * depth / power
 
     def stretched(positions: Array) -> tuple[Array, Array]:
         """Log spreads, and their slopes."""
