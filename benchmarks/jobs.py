@@ -5,7 +5,7 @@ import sys
 import time
 
 RUNS = 3
-LONG = 15  # seconds, after which a job is not run again
+LONG = 25  # seconds, after which a job is not run again
 
 
 def fastest(work, runs=RUNS):
