@@ -8,7 +8,8 @@ from ebshrink.numerics.types import Array
 _GAP = 1e-8  # for each group, in units of log-likelihood
 _PRIOR_GAP = 1e-3  # for each pseudo-group, since no prior is meant that exactly
 _MOST_STEPS, _EM_STEPS = 500, 12
-_LEAST_START, _LEAST_CENTRING = 0.1, 0.003
+_LEAST_START = 0.1  # pseudo-groups in all, which keep the start away from the boundary
+_LEAST_CENTRING = 0.003
 _UNDERFLOW = -680.0  # exp is many times slower beyond here
 
 

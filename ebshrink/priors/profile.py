@@ -82,9 +82,8 @@ class Profile:
         return found
 
     def recall(self, spreads: Array) -> Regressions:
-        """The fits at spreads that have been tried."""
-        row_of = {spread: row for row, spread in enumerate(np.concatenate(self._tried).tolist())}
-        rows = np.array([row_of[spread] for spread in spreads.tolist()])
+        """The fits at the nearest spreads that have been tried."""
+        rows = np.abs(np.log(np.concatenate(self._tried)) - np.log(spreads)[:, None]).argmin(axis=1)
         return Regressions(*(np.concatenate(column)[rows] for column in zip(*self._found, strict=True)))
 
     def _least_squares(self, spreads: Array) -> Regressions:

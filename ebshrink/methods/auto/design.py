@@ -45,9 +45,8 @@ class SizeRange:
         The waves fade like the cosine basis of a smoothing spline (Demmler and Reinsch 1975), so one prior variance
         suits all the columns.
         """
-        log_size = np.where(np.isnan(size), self.middle, np.log(np.maximum(size, _NO_SIZE))).clip(
-            self.lowest, self.highest
-        )
+        log_size = np.where(np.isnan(size), self.middle, np.log(np.maximum(size, _NO_SIZE)))
+        log_size = log_size.clip(self.lowest, self.highest)
         along = (log_size - self.lowest) / (self.highest - self.lowest)
         waves = np.cos(np.pi * along[:, None] * _WAVES) * _WAVE_HEIGHTS
         return np.column_stack([(log_size - self.middle) / self.unit, waves])

@@ -22,7 +22,7 @@ _STEEPEST_TILT = 3.0
 _DIFFERENCE = 0.01
 _STENCIL = _DIFFERENCE * np.array([[-1], [0], [1]])
 _MOST_STEPS = 30
-_SLACK = 0.5
+_SLACK = 0.5  # for fits that only set the ridge and start the others
 
 
 class Tilt(NamedTuple):
