@@ -77,7 +77,7 @@ def _information(densities: Array, frequency: Array, weights: Array, fitted: Arr
     """About the logarithms of the weights."""
     scaled = densities * (np.sqrt(frequency) / fitted)
     information: Array = scaled.dot(scaled.T) * (weights[:, None] * weights)
-    information.ravel()[:: len(weights) + 1] += barrier
+    information.flat[:: len(weights) + 1] += barrier
     return information
 
 
