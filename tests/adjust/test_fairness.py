@@ -7,6 +7,8 @@ from case_mix_tables import OPTIONS, coverage, patients, ratings, slope
 from scipy.special import expit, logit
 
 import ebshrink
+from ebshrink.api import prepare
+from ebshrink.pipeline.adjustment.context import background_of
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -244,3 +246,11 @@ def test_compare_scores_the_adjusted_values():
     fit = ebshrink.fit(frame, **OPTIONS).table
     error = np.sum((fit["estimate"] - truth) ** 2) / np.sum((fit["adjusted"] - truth) ** 2)
     assert table.loc["auto", "error"] == pytest.approx(error, rel=1e-6)
+
+
+@pytest.mark.parametrize(("method", "columns", "terms"), [("auto", 1, 1), ("eb", 4, 0)])
+def test_a_factor_of_the_groups_reaches_the_model_of_the_rows(method, columns, terms):
+    frame, _ = patients(groups=40, size=10, sorting=0, binary=False)
+    job = prepare(frame.assign(kind=frame["g"] % 4), OPTIONS | {"factor": "kind", "method": method})
+    background = background_of(job.reduced, np.arange(40), job.settings)
+    assert (background.columns.shape[1], len(background.terms)) == (columns, terms)

@@ -44,13 +44,13 @@ def background_of(part: Reduced, present: Rows, settings: Settings) -> Backgroun
     """The groups' covariates, parents and periods. Only `eb` gives a categorical covariate's levels coefficients."""
     roles = part.roles
     usable = (part.groups.size > 0) & ~lacking_covariates(part, roles.columns("covariate", "factor"))
-    factors = roles.columns("covariate", "factor") if settings.method == "eb" else []
-    columns = Target.learn(part, None, factors, usable).design(part)[present]
+    fixed, shrunken = (roles.columns("covariate", "factor"), []) if settings.method == "eb" else ([], list(part.levels))
+    columns = Target.learn(part, None, fixed, usable).design(part)[present]
     columns = columns[:, 1:][:, np.ptp(columns[:, 1:], axis=0) > 0]
     columns = np.column_stack([np.ones(len(present)), (columns - columns.mean(axis=0)) / columns.std(axis=0)])
     paths = [list(roles.within[: depth + 1]) for depth in range(len(roles.within))]
     if roles.time is not None:
         paths += [roles.columns("within", "group"), [roles.time]]
-    frames = [part.labels[path] for path in paths] + [part.levels[[name]] for name in factors]
+    frames = [part.labels[path] for path in paths] + [part.levels[[name]] for name in shrunken]
     terms = [key_codes([labels.take(present) for _, labels in frame.items()]) for frame in frames]
     return Background(columns, tuple(codes for codes in terms if 0 < codes.max() < len(present) - 1))
