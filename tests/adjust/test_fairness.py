@@ -251,6 +251,6 @@ def test_compare_scores_the_adjusted_values():
 @pytest.mark.parametrize(("method", "columns", "terms"), [("auto", 1, 1), ("eb", 4, 0)])
 def test_a_factor_of_the_groups_reaches_the_model_of_the_rows(method, columns, terms):
     frame, _ = patients(groups=40, size=10, sorting=0, binary=False)
-    job = prepare(frame.assign(kind=frame["g"] % 4), OPTIONS | {"factor": "kind", "method": method})
+    job = prepare(frame.assign(region=frame["g"] % 4), OPTIONS | {"factor": "region", "method": method})
     background = background_of(job.reduced, np.arange(40), job.settings)
     assert (background.columns.shape[1], len(background.terms)) == (columns, terms)
