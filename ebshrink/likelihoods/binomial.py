@@ -105,7 +105,8 @@ class Binomial(Counted):
         return Rising(self.size)
 
     @cached_property
-    def _log_choose(self) -> Array:
+    def log_choose(self) -> Array:
+        """The logarithm of the binomial coefficient."""
         return gammaln(self.size + 1) - gammaln(self.count + 1) - gammaln(self.size - self.count + 1)
 
     def log_marginal(self, centre: Array, spread: Array) -> Array:
@@ -116,7 +117,7 @@ class Binomial(Counted):
     def _log_beta_binomial(self, total: Array, log_chances: Array, excess: Array) -> Array:
         """Skellam's (1948), written as the binomial times a factor that tends to 1."""
         sides = self._outcomes * log_chances + excess
-        return sides[..., 0, :] + sides[..., 1, :] + (self._log_choose - self._rising_size.log_excess(total))
+        return sides[..., 0, :] + sides[..., 1, :] + (self.log_choose - self._rising_size.log_excess(total))
 
     def log_density(self, centre: Array) -> Array:
         return self.count * centre + self.size * log_expit(-centre)

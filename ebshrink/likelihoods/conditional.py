@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import expit, gammaln, log_expit
+from scipy.special import expit, log_expit
 
 from ebshrink.likelihoods.base import Expansion, Update
 from ebshrink.likelihoods.binomial import Binomial
@@ -121,10 +121,9 @@ class Conditional(Normal):
 
     def expansion(self, centre: Array, spread: Array) -> Expansion:
         posterior = self._moments(centre, spread)
-        log_choose = gammaln(self.total + 1) - gammaln(self.count + 1) - gammaln(self.total - self.count + 1)
         information = self.unit**2 * posterior.information
         curvature = information / (1 + spread * information)
-        return Expansion(posterior.log_marginal + log_choose, self.unit * posterior.score, curvature)
+        return Expansion(posterior.log_marginal + self._binomial.log_choose, self.unit * posterior.score, curvature)
 
     def update(self, centre: Array, spread: Array) -> Update:
         """The normal with the posterior's mean and variance."""

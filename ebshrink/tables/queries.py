@@ -39,10 +39,14 @@ class Query:
     sums: dict[str, str]
     least: dict[str | Rule, str]
     most: dict[str, str]
-    weighted: bool  # if not, the rows hold `observed`
 
     def each_row(self, collect: Callable[[Frame], pd.DataFrame]) -> Tally:
         return self._tally(collect(self.rows))
+
+    @property
+    def weighted(self) -> bool:
+        """False for plain observations, which the rows then hold as `observed`."""
+        return "observed" not in self.rows.collect_schema()
 
     def by_group(self, collect: Callable[[Frame], pd.DataFrame], centre: float | None) -> Tally:
         """Values are taken about `centre` or, at the cost of a second scan, about each group's lowest.
@@ -153,7 +157,6 @@ def build_query(rows: Frame, aliases: Mapping[str, str], request: Request, cast:
         sums={name: names[id(term)] for name, term in terms.sums.items()},
         least={name: names[id(term)] for name, term in terms.least.items()},
         most={name: names[id(term)] for name, term in terms.most.items()},
-        weighted=terms.observed is None,
     )
 
 
