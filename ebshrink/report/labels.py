@@ -8,7 +8,7 @@ import pandas as pd
 
 from ebshrink.errors import InputError, suggestion
 from ebshrink.numerics.types import Array, Mask, Rows
-from ebshrink.pipeline.structure.periods import read_periods
+from ebshrink.reduce.periods import read_periods
 from ebshrink.reduce.roles import Roles
 from ebshrink.report.names import Noun, capital, distinct, shortened, words_of
 

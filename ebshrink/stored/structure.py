@@ -6,9 +6,9 @@ import numpy as np
 
 from ebshrink.methods.auto.design import SizeRange
 from ebshrink.numerics.types import Array
-from ebshrink.pipeline.structure.periods import Calendar, Unit
 from ebshrink.pipeline.structure.state import SizeCurve, States, Structure, TermEffects, Timeline
 from ebshrink.pipeline.structure.terms import Kind, Term, own_columns
+from ebshrink.reduce.periods import Calendar, Unit
 from ebshrink.reduce.roles import Roles
 from ebshrink.stored.record import Json, Record, covariances, expect, triangles, without_defaults
 

@@ -8,7 +8,7 @@ import pandas as pd
 from ebshrink.errors import InputError
 from ebshrink.numerics.types import Rows
 from ebshrink.pipeline.strata import select
-from ebshrink.pipeline.structure.periods import next_periods, read_periods
+from ebshrink.reduce.periods import next_periods, read_periods
 from ebshrink.reduce.reduced import Reduced
 
 _MOST_FORECASTS = 50_000_000

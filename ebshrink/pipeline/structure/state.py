@@ -11,8 +11,8 @@ from ebshrink.errors import InputError
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.methods.auto.design import SizeRange
 from ebshrink.numerics.types import Array, Mask, Rows
-from ebshrink.pipeline.structure.periods import Calendar
 from ebshrink.pipeline.structure.terms import Key, Keys, Term, own_columns
+from ebshrink.reduce.periods import Calendar
 from ebshrink.reduce.reduced import Reduced
 
 

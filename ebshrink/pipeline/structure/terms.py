@@ -11,7 +11,7 @@ import pandas as pd
 from ebshrink.effects.design import lies_within, outer_levels
 from ebshrink.notes import Note
 from ebshrink.numerics.types import Array, Mask, Rows
-from ebshrink.pipeline.structure.periods import Calendar, read_periods
+from ebshrink.reduce.periods import Calendar, read_periods
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.roles import Roles
 from ebshrink.tables.labels import as_text

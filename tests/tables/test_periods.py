@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ebshrink
-from ebshrink.pipeline.structure.periods import next_periods, read_periods
+from ebshrink.reduce.periods import next_periods, read_periods
 from tests.effects.tables import PANEL, panel
 
 
