@@ -8,7 +8,11 @@ import ebshrink
 
 pytest.importorskip("sklearn")
 
-from sklearn.model_selection import GroupKFold, ShuffleSplit
+from sklearn import config_context
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GroupKFold, ShuffleSplit, cross_validate
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -67,8 +71,100 @@ def test_a_target_of_two_words_counts_the_second():
     words = ShrinkageEncoder().fit(frame, np.where(y > 0, "yes", "no"))
     assert list(words.classes_) == ["no", "yes"]
     np.testing.assert_allclose(words.transform(frame), ShrinkageEncoder().fit(frame, y > 0).transform(frame))
-    with pytest.raises(ValueError, match="numeric or have two classes"):
-        ShrinkageEncoder().fit(frame, np.array(["a", "b", "c"])[np.arange(500) % 3])
+
+
+@pytest.mark.parametrize(
+    ("written", "target_type"),
+    [
+        (pd.Categorical, "auto"),
+        (lambda y: pd.Series(y, dtype="category"), "auto"),
+        (lambda y: y.astype(str), "auto"),
+        (np.asarray, "multiclass"),
+    ],
+)
+def test_each_class_gets_an_output_as_in_the_target_encoder(written, target_type):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"shop": random.integers(0, 6, 6000), "day": random.integers(0, 4, 6000)})
+    y = np.array([30, 10, 20])[np.where(random.random(6000) < 0.5, frame.shop % 3, random.integers(0, 3, 6000))]
+    ours = ShrinkageEncoder(method="eb", target_type=target_type).set_output(transform="pandas")
+    theirs = TargetEncoder().set_output(transform="pandas").fit(frame, y).transform(frame)
+    pd.testing.assert_frame_equal(ours.fit_transform(frame, written(y)), theirs, atol=0.04)
+    pd.testing.assert_frame_equal(ours.transform(frame), theirs, atol=0.02)
+    assert ours.target_type_ == "multiclass"
+    alone = ShrinkageEncoder(method="eb").fit(frame, y == 20).transform(frame + 1)
+    np.testing.assert_allclose(ours.transform(frame + 1)[["shop_20", "day_20"]], alone)
+
+
+def test_a_class_that_a_fold_lacks_has_no_share_there():
+    frame, y = shops(rows=300)
+    classes = np.where(np.arange(300) == 0, "rare", np.where(y > 0, "high", "low"))
+    encoded = ShrinkageEncoder(method="eb", random_state=0).fit_transform(frame, classes)
+    assert encoded[0, 2] == 0
+    np.testing.assert_allclose(encoded.sum(axis=1), 1, atol=0.05)
+
+
+def test_whole_numbers_are_amounts_unless_they_are_declared_classes():
+    frame, stars = np.arange(60)[:, None] % 3, np.arange(60) % 5 + 1
+    np.testing.assert_allclose(ShrinkageEncoder().fit(frame, stars).transform(frame), np.full((60, 1), 3))
+    assert ShrinkageEncoder().fit(frame, pd.Categorical(stars % 2 + 1)).target_type_ == "binary"
+    for target_type, y, complaint in [
+        ("binary", stars, "two classes, but y has 5"),
+        ("continuous", stars.astype(str), "must hold numbers"),
+        ("classes", stars, "target_type must be one of"),
+    ]:
+        with pytest.raises(ValueError, match=complaint):
+            ShrinkageEncoder(target_type=target_type).fit(frame, y)
+
+
+@pytest.mark.parametrize("name", ["shrinkageencoder__groups", "groups", "chain"])
+def test_groups_reach_the_splitter_through_a_pipeline(name):
+    frame, y = shops(rows=500)
+    with config_context(enable_metadata_routing="__" not in name):
+        splitter = GroupKFold(2).set_split_request(groups=name) if name == "chain" else GroupKFold(2)
+        encoder = ShrinkageEncoder(method="eb", cv=splitter)
+        if "__" in name:
+            encoded = make_pipeline(encoder, "passthrough").fit_transform(frame, y, **{name: frame.shop})
+        else:
+            model = make_pipeline(make_column_transformer((encoder, ["shop"])), LinearRegression())
+            assert np.isfinite(cross_validate(model, frame, y, cv=2, params={name: frame.shop})["test_score"]).all()
+            encoded = model[:1].fit_transform(frame, y, **{name: frame.shop})
+    assert len(np.unique(encoded.round(9))) == 2
+
+
+def test_with_routing_on_and_nothing_to_route_the_encoding_is_the_same():
+    frame, y = shops(rows=300)
+    encoder = ShrinkageEncoder(method="eb", random_state=0)
+    with config_context(enable_metadata_routing=True):
+        routed = make_pipeline(encoder, "passthrough").fit_transform(frame, y)
+    np.testing.assert_array_equal(routed, encoder.fit_transform(frame, y))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda cells: pd.DataFrame({"x": pd.Series(cells, dtype=object)}),
+        lambda cells: np.array(cells, dtype=object)[:, None],
+        lambda cells: [[cell] for cell in cells],
+    ],
+)
+def test_every_kind_of_missing_value_is_one_level(table):
+    cells = ["a", "b", None, np.nan, pd.NA, pd.NaT] * 20
+    y = np.random.default_rng(0).normal(5 * pd.isna(pd.Series(cells, dtype=object)))
+    encoder = ShrinkageEncoder(method="eb").fit(table(cells), y)
+    assert len(encoder.categories_[0]) == 3
+    np.testing.assert_array_equal(encoder.transform(table(cells[2:6])), np.full((4, 1), encoder.encodings_[0][2]))
+    assert encoder.encodings_[0][2] == pytest.approx(5, abs=0.3)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["datetime64[ns]", "datetime64[ns, UTC]", "timedelta64[ns]", "Int64", "Float64", "boolean", "category"]
+)
+def test_a_typed_column_can_have_missing_values(dtype):
+    frame = pd.DataFrame({"x": pd.Series([0, 1, None] * 40, dtype=object).astype(dtype), "other": 1.5})
+    y = np.random.default_rng(0).normal([0, 3, 6] * 40)
+    for table in (frame, frame[["x"]].to_numpy()):
+        encoded = ShrinkageEncoder(method="eb").fit(table, y).transform(table[:3])
+        np.testing.assert_allclose(encoded[:, 0], [0, 3, 6], atol=0.4)
 
 
 def test_a_splitter_must_hold_out_each_row_once():
