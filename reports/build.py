@@ -40,7 +40,7 @@ def main(folder: Path) -> None:
         batters.report(folder / "batting_1970.html")
         schools = ebshrink.fit("data/eight_schools.csv", group="school", value="effect", se="se", method="hb", top=1)
         schools.report(folder / "eight_schools.html")
-        tests = ebshrink.fit("data/simulated_ab_tests.csv", fdr=0.2)
+        tests = ebshrink.fit("data/simulated_ab_tests.csv", effect="relative", fdr=0.05)
         tests.report(folder / "ab_tests.html", title="Which tests to ship (simulated data)")
         stays = {"group": "hospital", "value": "died", "adjust": ["age", "severity", "admission"]}
         hospitals = ebshrink.fit("data/simulated_hospitals.csv", **stays, lower_is_better=True, fdr=0.1)

@@ -133,3 +133,12 @@ def test_the_examples_rebuild(tmp_path, monkeypatch):
     built = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert set(built) == {path.name for path in (ROOT / "reports").iterdir() if path.suffix in (".html", ".png")}
     assert not any(str(ROOT).encode() in content for content in built.values())
+
+
+def test_the_ab_tests_follow_their_recipe_and_have_true_winners():
+    names, tests = {}, ebshrink.example("simulated_ab_tests")
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "data/README.md").read_text(encoding="utf-8"), re.DOTALL)[1], names)
+    pd.testing.assert_frame_equal(names["tests"], tests, check_dtype=False)
+    winners = tests.true_lift[ebshrink.fit(tests, effect="relative", fdr=0.05).table.verdict == "above"]
+    assert len(winners) >= 5
+    assert (winners > 0).all()
