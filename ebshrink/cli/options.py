@@ -96,10 +96,17 @@ COLUMNS = section(
     option("--exact-zero-se", None, "Take an estimate with a standard error of 0 as exact."),
 )  # fmt: skip
 
+
+def date_format() -> Option:
+    """A new option each time, since `fit` and `predict` list it under different headings."""
+    return option("--date-format", "FORMAT", "How the periods are written, in strptime's codes, such as %d/%m/%Y.")
+
+
 STRUCTURE = section(
     "Structure and case mix",
     option("--within", "COLUMN", "The groups' parents, outermost first. Repeats.", multiple=True),
     option("--time", "COLUMN", "Periods: whole numbers or dates."),
+    date_format(),
     option("--adjust", "COLUMN", "A column that varies by row, whose effect is taken out. Repeats.", multiple=True),
     option("--adjust-factor", "COLUMN", "The same, but always categorical. Repeats.", multiple=True),
 )

@@ -14,6 +14,7 @@ from ebshrink.cli.outputs import check_outputs, delivered, put_table
     click.Argument(["model"]),
     click.Argument(["data"]),
     *shared.COLUMNS,
+    *section("Periods", shared.date_format()),
     *shared.DECISIONS,
     *section(
         "Prior", option("--size-trend", None, "Use the trend in size: these sizes mean what the fitted ones did.")

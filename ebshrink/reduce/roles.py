@@ -19,7 +19,7 @@ MEASURES = (
     *("control_trials", "control_value", "control_sd", "control_n", "events", "exposure", "expected"),
 )
 COLUMN_ROLES = ("group", *MEASURES, "arm", *LISTS[1:], "time", "target_column", "truth")
-_SETTINGS = ("sigma", "input_level", "effect", "control")
+_SETTINGS = ("sigma", "input_level", "effect", "control", "date_format")
 _FLAGS = ("wide", "histogram", "percent", "ratio", "exact_zero_se")
 
 # Every way to describe a row: its kind, the options it needs, and those it may also have.
@@ -62,6 +62,7 @@ class Roles:
     group: tuple[str, ...] = ()
     within: tuple[str, ...] = ()
     time: str | None = None
+    date_format: str | None = None  # how the `time` column is written
     by: tuple[str, ...] = ()
     covariate: tuple[str, ...] = ()
     factor: tuple[str, ...] = ()
