@@ -8,10 +8,12 @@ from ebshrink.effects.design import Design, Effects, EffectVariances, SolverType
 from ebshrink.effects.direct import DirectSolver
 from ebshrink.effects.iterative_variances import Propagation
 from ebshrink.effects.nested import NestedSmoother, level_sums
+from ebshrink.numerics.search import NotConvergedError
 from ebshrink.numerics.types import Array
 
 _FEW_LEVELS, _MOST_DIRECT_WORK = 100, 10_000_000  # of the crossed terms; observations × those levels
-_TOLERANCE, _MOST_ITERATIONS = 1e-9, 2_000
+_TOLERANCE = 1e-9
+_STEPS_PER_LEVEL = 10  # one would do, but for rounding
 
 
 def solver_for(design: Design, *, exact: bool = True) -> SolverType:
@@ -113,16 +115,16 @@ class _CrossedSmoother:
         direction = residual / self._diagonal
         size = _dots(residual, direction)
         enough = _TOLERANCE**2 * size
-        for _ in range(_MOST_ITERATIONS):
+        for _ in range(_STEPS_PER_LEVEL * len(self._diagonal)):
             if not (live := size > enough).any():
-                break
+                return solution
             image = self._times(direction)
             step = np.divide(size, _dots(direction, image), out=np.zeros_like(size), where=live)
             solution += step * direction
             residual -= step * image
             previous, size = size, _dots(residual, residual / self._diagonal)
             direction = residual / self._diagonal + size / np.where(live, previous, np.inf) * direction
-        return solution
+        raise NotConvergedError("the crossed effects")
 
 
 def _dots(first: Array, second: Array) -> Array:

@@ -5,7 +5,11 @@ from itertools import product
 
 import numpy as np
 import pytest
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
+from ebshrink import InputError
+from ebshrink.effects import iterative
 from ebshrink.effects.design import Design, Observations, Variances
 from ebshrink.effects.direct import DirectSolver
 from ebshrink.effects.iterative import IterativeSolver, solver_for
@@ -76,3 +80,25 @@ def test_only_large_crossed_terms_are_solved_iteratively():
     rows = np.arange(100_000)
     assert solver_for(Design(np.ones((len(rows), 1)), (rows // 5, rows // 50, rows % 30))) is DirectSolver
     assert solver_for(Design(np.ones((len(rows), 1)), (rows // 5, rows % 3001))) is not DirectSolver
+
+
+def raters_in_a_chain(links):
+    """Each group shares a rater with the next, so news takes a step of conjugate gradients for every link."""
+    group = np.arange(2 * links) // 2
+    design = Design(np.empty((2 * links, 0)), (group + np.arange(2 * links) % 2, group))
+    data = Observations(np.random.default_rng(0).normal(size=2 * links), np.ones(2 * links))
+    solver = partial(IterativeSolver, propagation=Propagation(design))
+    return Solution(design, data, Variances(np.array([1e7, 1e7])), solver)
+
+
+def test_conjugate_gradients_go_on_for_as_long_as_they_need():
+    solution = raters_in_a_chain(2500)
+    z = sparse.hstack([sparse.eye_array(codes.max() + 1, format="csr")[codes] for codes in solution.design.terms])
+    exact = spsolve((z.T @ z + sparse.eye_array(z.shape[1]) / 1e7).tocsc(), z.T @ solution.data.y)
+    np.testing.assert_allclose(solution.effects.fitted, z @ exact, atol=1e-5)
+
+
+def test_conjugate_gradients_that_do_not_converge_give_no_answer(monkeypatch):
+    monkeypatch.setattr(iterative, "_STEPS_PER_LEVEL", 0)
+    with pytest.raises(InputError, match="crossed effects did not converge"):
+        _ = raters_in_a_chain(20).effects
