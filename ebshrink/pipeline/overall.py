@@ -6,7 +6,7 @@ import numpy as np
 
 from ebshrink.pipeline.fitting import StratumFit
 from ebshrink.pipeline.scoring import Scores
-from ebshrink.posterior.overall import Heterogeneity, heterogeneity, interval, moment_variance
+from ebshrink.posterior.overall import Heterogeneity, heterogeneity, interval, paule_mandel
 from ebshrink.priors.prior import Prior
 from ebshrink.settings import Settings
 from ebshrink.tables.tally import key_codes
@@ -35,9 +35,8 @@ def prior_variance(fit: StratumFit, scores: Scores) -> tuple[float | None, dict[
     if not used.any():
         return None, None
     data, target = data[used], fit.stratum.scale.working(scores["target"][used])
-    freedom = max(int(used.sum()) - fit.sample.parameters, 1)
     raw, noise = data.linearised(target)
-    return moment_variance(raw - target, noise, freedom) * unit**2, None
+    return paule_mandel(raw - target, noise, fit.sample.columns[used]) * unit**2, None
 
 
 def overall(fit: StratumFit, scores: Scores, tau2: float | None, settings: Settings) -> Overall | None:
@@ -59,7 +58,7 @@ def overall(fit: StratumFit, scores: Scores, tau2: float | None, settings: Setti
     if own_scale and tau2 is not None:
         total = tau2 + between_targets
     else:
-        total = moment_variance(raw - pooled, noise, count - 1) if count > 1 else 0.0
+        total = paule_mandel(raw - pooled, noise, np.ones((count, 1)))
     variances = noise * fit.result.noise + total
     weights = variances.min() / variances
     mean = float(scores["estimate"][used].mean() if own_scale else np.average(raw, weights=weights))

@@ -31,19 +31,23 @@ def heterogeneity(raw: Array, variances: Array, tau2: float) -> Heterogeneity:
     return Heterogeneity(q, float(chdtrc(freedom, q)), float(tau2 / (tau2 + typical)))
 
 
-def moment_variance(gaps: Array, variances: Array, freedom: float) -> float:
-    """The τ² at which Σ gap²/(variance + τ²) equals its degrees of freedom (Paule and Mandel 1982).
+def paule_mandel(values: Array, variances: Array, columns: Array) -> float:
+    """The τ² at which Σ residual²/(variance + τ²) equals its degrees of freedom (Paule and Mandel 1982).
 
-    It assumes no shape for the prior. The sum's reciprocal is concave, so Newton's method rises to the root from 0.
+    The residuals are those of the regression on `columns` with the weights of that τ². It assumes no shape for the
+    prior. The sum's reciprocal is concave, so Newton's method rises to the root from 0.
     """
-    tau2, unit = 0.0, median(variances)
-    squares, variances = (gaps / np.sqrt(unit)) ** 2, variances / unit
+    tau2, unit, freedom = 0.0, median(variances), max(len(values) - columns.shape[1], 1)
+    residuals, variances = values / np.sqrt(unit), variances / unit
     for _ in range(_MOST_STEPS):
-        terms = squares / (variances + tau2)
+        weights = 1 / (variances + tau2)
+        weighted = columns.T * weights
+        residuals = residuals - columns @ np.linalg.lstsq(weighted @ columns, weighted @ residuals)[0]
+        terms = weights * residuals**2
         total = float(terms.sum())
         if total <= freedom * (1 + 1e-10):
             break
-        tau2 += (total / freedom - 1) / float((terms / total) @ (1 / (variances + tau2)))
+        tau2 += (total / freedom - 1) / float((terms / total) @ weights)
     return tau2 * unit
 
 

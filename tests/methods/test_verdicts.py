@@ -100,7 +100,8 @@ def test_a_prior_of_no_set_shape_has_the_moment_estimate_of_its_variance(method)
     sample = table_of("estimates", groups=40)
     result = sample.fit(method)
     gaps, se = result.table["raw"] - result.table["target"], result.table["raw_se"]
-    assert (gaps**2 / (se**2 + result.summary["tau2"])).sum() == pytest.approx(39)
+    expected = combine_effects(gaps.to_numpy(), se.to_numpy() ** 2, method_re="pm").tau2
+    assert result.summary["tau2"] == pytest.approx(expected, rel=1e-4)
     assert result.summary["overall"]["q"] == pytest.approx(
         combine_effects(sample.data["x"].to_numpy(), se.to_numpy() ** 2).q
     )
