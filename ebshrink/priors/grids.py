@@ -11,7 +11,7 @@ from ebshrink.numerics.mixture_weights import best_weights, influence
 from ebshrink.numerics.ordering import median, weighted_quantile
 from ebshrink.numerics.types import Array
 from ebshrink.priors.lattice import lattice
-from ebshrink.priors.mixture import Mixture
+from ebshrink.priors.mixture import CountNet, Mixture
 from ebshrink.priors.prior import Part
 
 NO_WEIGHT = 1e-3  # of one group: what the solver leaves on a component whose weight at the optimum is 0
@@ -134,9 +134,9 @@ def safety_net(base: Mixture, sample: Sample) -> Part:
     dragged to the range's edge."""
     gaps, se, centre = residuals(base, sample)
     if np.isinf(sample.likelihood.link_unit):
-        centres, spreads = centre[None], np.array([10 * np.hypot(gaps, se).max()]) ** 2
+        kind, centres, spreads = Mixture, centre[None], np.array([10 * np.hypot(gaps, se).max()]) ** 2
     else:
-        centres, spreads = sample.likelihood.vague_components(float(centre))
+        kind, (centres, spreads) = CountNet, sample.likelihood.vague_components(float(centre))
     weights = np.ones(len(spreads)) / len(spreads)
-    net = Mixture(weights, spreads, base.coefficients, base.covariance, offsets=centres - centre)
+    net = kind(weights, spreads, base.coefficients, base.covariance, offsets=centres - centre)
     return Part(net, NO_WEIGHT / sample.groups)

@@ -56,6 +56,10 @@ class Mixture:
         weights, log_density = normalise(np.log(self.weights)[:, None] + log_densities)
         return Weighed(weights, log_density, log_density)
 
+    def heeded(self, sample: Sample, chance: Array) -> Array:
+        """What a blend counts of each group's posterior chance of belonging to this mixture."""
+        return chance
+
     def posterior_variances(self, sample: Sample, known: Array, shrinkage: Array, slopes: Array | float) -> Array:
         """Add the variance of the centres, which reaches a group in proportion to how hard it is pulled there.
 
@@ -82,6 +86,17 @@ class Mixture:
     def pruned(self, least: float) -> Self:
         """The mixture without its components of less than this weight."""
         return self.taken(self.weights >= least)
+
+
+@dataclass(frozen=True)
+class CountNet(Mixture):
+    """A safety net for counts. It reaches rates thousands of times the usual one, so even a faint chance of it would
+    set a group's mean and variance. It is heeded only for a group with data, and only beyond a `slight` chance."""
+
+    slight: float = 0.0
+
+    def heeded(self, sample: Sample, chance: Array) -> Array:
+        return np.where(sample.likelihood.informative, np.maximum(chance - self.slight, 0), 0)
 
 
 @dataclass(frozen=True)

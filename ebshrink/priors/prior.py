@@ -52,7 +52,7 @@ class Prior(Rule):
         for mixture, _ in self.belief:
             if id(mixture) not in updated:  # some serve in both
                 updated[id(mixture)] = _update(mixture, sample, competes=len(self.belief) > 1)
-        for_estimates = _blended(best, updated)
+        for_estimates = _blended(best, updated, sample)
 
         target, shrinkage, estimate = np.zeros((3, len(sample)))
         for (mixture, share), (weights, update) in zip(best, for_estimates, strict=True):
@@ -63,7 +63,7 @@ class Prior(Rule):
         log_densities = [np.log(share) + updated[id(mixture)].weighed.log_density for mixture, share in best]
         point = Point(target, np.minimum(shrinkage, 1), estimate, normalise(np.array(log_densities))[1])
 
-        for_intervals = _blended(self.belief, updated) if self.best else for_estimates
+        for_intervals = _blended(self.belief, updated, sample) if self.best else for_estimates
         parts = [
             (weights, update.mean, mixture.posterior_variances(sample, *update[1:]))
             for (mixture, _), (weights, update) in zip(self.belief, for_intervals, strict=True)
@@ -123,10 +123,12 @@ def _update(mixture: Mixture, sample: Sample, *, competes: bool) -> _Updated:
     return _Updated(weighed, sample.likelihood.update(placed.centres, placed.spreads))
 
 
-def _blended(blend: Blend, updated: dict[int, _Updated]) -> list[tuple[Array, Update]]:
+def _blended(blend: Blend, updated: dict[int, _Updated], sample: Sample) -> list[tuple[Array, Update]]:
     """Each mixture's posterior weights, which include its share, and its components' posteriors."""
     parts = [updated[id(mixture)] for mixture, _ in blend]
     shares = normalise(np.log([[share] for _, share in blend]) + [part.weighed.log_credit for part in parts])[0]
+    shares = np.array([mixture.heeded(sample, share) for (mixture, _), share in zip(blend, shares, strict=True)])
+    shares /= shares.sum(axis=0)
     return [(part.weighed.weights * share, part.components) for part, share in zip(parts, shares, strict=True)]
 
 

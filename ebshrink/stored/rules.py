@@ -8,7 +8,7 @@ import numpy as np
 from ebshrink.methods.auto.design import SPREAD_COLUMNS, TREND_COLUMNS, Design, SizeRange
 from ebshrink.methods.auto.net import WaryNet
 from ebshrink.methods.auto.rule import AutoPrior
-from ebshrink.priors.mixture import Mixture, Nodes
+from ebshrink.priors.mixture import CountNet, Mixture, Nodes
 from ebshrink.priors.prior import Blend, Part, Prior
 from ebshrink.priors.proportional import Proportional, Unshrunk
 from ebshrink.priors.rule import Rule
@@ -116,6 +116,7 @@ def _write_components(mixture: Mixture) -> Json:
         "nodes": isinstance(mixture, Nodes),
         "noise": mixture.noise if isinstance(mixture, Nodes) and (mixture.noise != 1).any() else None,
         "wariness": mixture.wariness if isinstance(mixture, WaryNet) else None,
+        "slight": mixture.slight if isinstance(mixture, CountNet) else None,
         "nearest": mixture.nearest if isinstance(mixture, GuardedNet) else None,
     }
     return without_defaults(content, offsets=[0], offset_variances=[0], nodes=False)
@@ -133,6 +134,9 @@ def _read_components(record: Record, terms: int, design: Design) -> Mixture:
     parts = np.ones(len(spreads)), spreads, coefficients, covariance, slopes, offsets, variances
     if record.flag("nodes"):
         return Nodes(*parts, noise)
+    if "slight" in record:
+        expect(record.number("slight", least=0) < 1, "'slight' is out of range")
+        return CountNet(*parts, record.number("slight"))
     if "wariness" in record:
         return WaryNet(*parts, record.number("wariness", least=0))
     return GuardedNet(*parts, record.number("nearest", positive=True)) if "nearest" in record else Mixture(*parts)

@@ -15,7 +15,7 @@ from ebshrink.numerics.ramp import ramp
 from ebshrink.priors.binning import bin_groups
 from ebshrink.priors.conjugate import FLAT_VARIANCE, ROUGH, nodes, with_estimated_noise
 from ebshrink.priors.grids import safety_net
-from ebshrink.priors.mixture import Nodes
+from ebshrink.priors.mixture import CountNet, Nodes
 from ebshrink.priors.outliers import bulk_weights, weighted
 from ebshrink.priors.prior import Part, pooled_coefficients
 from ebshrink.settings import Settings
@@ -67,7 +67,9 @@ def _blended_prior(sample: Sample, sizes: SizeRange | None, strength: float) -> 
     best = tuple(Part(shape.best, share) for shape, share in blend)
     net = safety_net(start, binned).mixture
     prior = AutoPrior(belief, best, design=design if "widening" in named_shares else Design(sizes))
-    prior = prior.with_part(Part(WaryNet.over(net, sample), shares.net_share(blend, net, extended)))
+    share = shares.net_share(blend, net, extended)
+    net = replace(net, slight=share + shapes.LEAST_SHARE) if isinstance(net, CountNet) else WaryNet.over(net, sample)
+    prior = prior.with_part(Part(net, share))
     prior = with_estimated_noise(prior, sample, FLAT_VARIANCE)
     if sample.parameters and sample.likelihood.unbiased:
         prior = replace(prior, benchmark_shift=benchmark_shift(prior, extended))
