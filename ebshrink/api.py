@@ -1,6 +1,7 @@
 """The functions that users call. They wire the steps together and do nothing else."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike, fspath
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from ebshrink.model import Model
 from ebshrink.options import given, names, takes
 from ebshrink.pipeline.fitting import check_target
 from ebshrink.progress import showing_progress
+from ebshrink.reduce.periods import check_date_format, text_format
 from ebshrink.reduce.reading import reduce_table
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.roles import Roles
@@ -26,6 +28,7 @@ def fit(
     group: Columns = None,
     within: Columns = None,
     time: str | None = None,
+    date_format: str | None = None,
     ahead: int = 0,
     adjust: Columns = None,
     adjust_factor: Columns = None,
@@ -91,6 +94,7 @@ def fit(
         value: Observations, or one estimate a group with `se`, with `sigma`, or with `sd` and `n`.
         within: The groups' parents, outermost first.
         time: The column of periods: whole numbers or dates. `ahead` adds that many periods as forecasts.
+        date_format: How the periods are written, in `strptime`'s codes, where they can be read in two ways.
         adjust, adjust_factor: Columns that vary by row, whose effect is taken out. The second is always categorical.
         se: The standard error of each estimate.
         variance, ci_lower, ci_upper, moe: In place of `se`. `input_level` is the coverage of limits or margins.
@@ -145,7 +149,12 @@ def prepare(data: object, options: Mapping[str, Any]) -> Job:
     roles, settings = Roles(**given(Roles, options)), Settings(**given(Settings, options))
     file_format = FileFormat(**given(FileFormat, options))
     check_target(roles, settings)
+    check_date_format(roles)
     reduced = reduce_table(data, roles, file_format)
+    if (roles := reduced.roles).time and roles.by and not roles.date_format:
+        # One stratum's periods may leave open what the whole table's settle.
+        date_format = text_format(reduced.labels[roles.time], settings.ahead)
+        reduced = replace(reduced, roles=replace(roles, date_format=date_format))
     return Job(reduced, settings, file_format, fspath(data) if isinstance(data, str | PathLike) else None)
 
 

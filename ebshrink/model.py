@@ -11,6 +11,7 @@ from ebshrink.io.file_format import FileFormat
 from ebshrink.options import given, names, takes
 from ebshrink.pipeline.prediction import predict, read_like
 from ebshrink.pipeline.stratum import FittedModel
+from ebshrink.reduce.periods import check_date_format
 from ebshrink.reduce.roles import Roles
 from ebshrink.settings import Settings
 
@@ -32,12 +33,14 @@ class Model(FittedModel):
 
         The columns are those of the fitted data, unless options such as `group=` or `successes=` name others. The
         options for reading a file apply, and so do `level`, `threshold`, `fdr`, `top`, `lower_is_better` and `seed`.
+        Periods are read as the fitted ones were written, unless `date_format` says otherwise.
 
         A new group's size often says only how long it has been watched, so `auto`'s trend in size is left out. Give
         `size_trend` where the sizes mean what the fitted ones did.
         """
         settings = replace(self.settings, **given(Settings, options))
         roles, file_format = self._roles_with(given(Roles, options)), FileFormat(**given(FileFormat, options))
+        check_date_format(roles)
         return predict(self, read_like(self, data, roles, file_format), settings, size_trend=size_trend)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -51,7 +54,8 @@ class Model(FittedModel):
         try:
             return replace(self.roles, **changes)
         except InputError:
-            return Roles(**{name: getattr(self.roles, name) for name in ("group", *FIXED_ROLES)} | changes)
+            kept = ("group", "date_format", *FIXED_ROLES)
+            return Roles(**{name: getattr(self.roles, name) for name in kept} | changes)
 
     def __repr__(self) -> str:
         return f"<ebshrink.Model: {self.settings.method} for {self.kind}, read as {' '.join(self.roles.as_options())}>"

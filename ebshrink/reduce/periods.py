@@ -1,20 +1,64 @@
-"""Periods: from whole numbers and dates to places on a line, and back for the periods to come."""
+"""Periods: from whole numbers and dates to places on a line, and back for the periods to come.
+
+A format has strptime's codes and four more. %q is a quarter and %h a half-year. %n and %N are the next year, as in the
+seasons 2019-20 and 2019-2020. The labels' own fields suggest the formats to try, and labels that two formats read
+differently are refused.
+"""
 
 import datetime
 import re
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from ebshrink.errors import InputError
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import Array, Rows
+from ebshrink.reduce.roles import Roles
+from ebshrink.settings import require
 from ebshrink.tables.labels import as_text, quoted
 
 Unit = Literal["number", "second", "day", "month"]
+NUMBER = "number"  # the `date_format` of whole numbers that only look like dates
+STRPTIME_PIVOT = 1969
+
 _EPOCH = datetime.datetime(1970, 1, 1)
 _SECONDS = {"second": 1, "day": 86_400}
+_MONTHS_IN = {"%q": 3, "%h": 6}
+_FIRST_WEEKDAY = {"%V": 0, "%W": 0, "%U": 6}
+_TYPED = "%Y-%m-%d %H:%M:%S"
+_MOST_COMPARED = 400  # forecast labels; two calendars that differ at all do so within a year of days
+
+_MONTH = re.compile(
+    r"(?<![a-z])(jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)(?![a-z])\.?",
+    re.IGNORECASE,
+)
+_CLOCK = re.compile(r"([ T])\d\d?:\d\d(:\d\d)?(\.\d+)?( ?[AP]M)?(Z| UTC)?( ?[+-]\d\d:?\d\d)?$", re.IGNORECASE)
+_REMARK = re.compile(r"(?<=\d)(\s*(\([^\d()]*\)|\[[^\d\[\]]*\]|[*†‡]))+$")  # 2024 (provisional), 2024 [p], 2024*
+
+# What a label's fields may be, whatever marks stand between them. In a shape, 4 is a field of four digits, 2 one of
+# one or two, and b a month's name; capitals are the label's own.
+_ORDERS = {
+    **{"42": "Yn Ym", "44": "YN", "FY4": "Y", "FY2": "y", "FY42": "Yn", "FY44": "YN", "FY22": "yn"},
+    **{"4H2": "Yh", "4S2": "Yh", "H24": "hY", "4Q2": "Yq", "Q24": "qY", "FY4Q2": "Yq", "FY2Q2": "yq"},
+    **{"24": "mY", "4M2": "Ym", "4b": "Yb", "b4": "bY", "b2": "by", "4W2": "GV"},
+    **{"422": "Ymd", "224": "dmY mdY", "222": "dmy mdy ymd", "2b4": "dbY", "b24": "bdY", "2b2": "dby", "4b2": "Ybd"},
+}
+# Whole numbers that open with a year, by their length. The first set of formats in which any fits is taken.
+_YEAR_FIRST: dict[int, list[tuple[str, ...]]] = {
+    5: [("%Y%q", "%Y%h")],
+    6: [("%Y%n", "%Y%m", "%G%V"), ("%Y%U", "%Y%W")],
+    8: [("%Y%m%d",)],
+    10: [("%Y%m%d%H",)],
+}
+_OTHER_DIGITS = {6: ("%y%m%d", "%d%m%y", "%m%d%y", "%m%Y"), 8: ("%d%m%Y", "%m%d%Y")}
 
 
 @dataclass(frozen=True)
@@ -24,6 +68,7 @@ class Calendar:
     unit: Unit
     step: int
     format: str = ""
+    pivot: int = STRPTIME_PIVOT  # years of two digits are among the hundred from this one on
 
     @property
     def period(self) -> str:
@@ -32,175 +77,373 @@ class Calendar:
         return names.get((self.unit, self.step), self.unit if self.step == 1 and self.format else "period")
 
 
-def read_periods(labels: pd.Series, known: Calendar | None = None) -> tuple[Calendar, Array]:
+def read_periods(
+    labels: pd.Series, known: Calendar | None = None, date_format: str | None = None
+) -> tuple[Calendar, Array]:
     """The calendar that the labels follow, unless it is `known`, and each label's place in it, counted in periods."""
-    codes, distinct = pd.factorize(labels)
+    codes, distinct = _distinct(labels)
+    reading = _read(distinct, known, date_format)
+    calendar = known or reading.calendar
+    places = reading.places(calendar)
+    if (repeated := pd.Series(places).duplicated()).any():
+        one, other, *_ = distinct[places == places[repeated.argmax()]]
+        raise InputError(f"In column {labels.name!r}, {quoted(one)} and {quoted(other)} are the same period.")
+    return calendar, places[codes]
+
+
+def next_periods(labels: pd.Series, count: int, date_format: str | None = None) -> pd.Series:
+    """The labels of the periods that follow the last, of the same type and written the same way."""
+    distinct = _distinct(labels)[1]
+    reading, dtype = _read(distinct, None, date_format, count), distinct.dtype
+    last = distinct.iloc[reading.places(reading.calendar).argmax()]
+    if isinstance(last, pd.Period):
+        return pd.Series([pd.Period(date, last.freqstr) for date in reading.next_dates(count)], dtype=dtype)
+    if isinstance(last, datetime.datetime):
+        dates = pd.DatetimeIndex(reading.next_dates(count))
+        return pd.Series(dates.tz_localize(last.tzinfo, ambiguous=True, nonexistent="shift_forward")).astype(dtype)
+    if isinstance(last, datetime.date):
+        return pd.Series([date.date() for date in reading.next_dates(count)], dtype=dtype)
+    if isinstance(last, str):
+        return pd.Series(reading.next_texts(count), dtype=dtype)
+    numbers = pd.Series(list(map(int, reading.next_texts(count))))
+    return narrow if (narrow := numbers.astype(dtype)).eq(numbers).all() else numbers
+
+
+def text_format(labels: pd.Series, ahead: int) -> str | None:
+    """The format that the labels show themselves to be in. Numbers, and dates that have a type, need none."""
+    distinct = _distinct(labels)[1]
+    return None if _are_typed(distinct) else _read(distinct, None, None, ahead).format or None
+
+
+def check_date_format(roles: Roles) -> None:
+    """Refuse a format that has no periods to read, or could not put them in order."""
+    if (date_format := roles.date_format) is None:
+        return
+    if roles.time is None:
+        raise InputError("--date-format says how periods are written, so it needs a --time column.")
+    valid = isinstance(date_format, str) and (date_format == NUMBER or bool(re.search("%[YyG]", date_format)))
+    require(valid, "date_format", date_format, f"strptime's codes with a year, such as %d/%m/%Y, or {NUMBER!r}")
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """Distinct labels as one format reads them. Without a format they are whole numbers, and have no dates."""
+
+    texts: list[str]
+    format: str
+    dates: list[datetime.datetime]  # by the clock on the wall
+    pivot: int = STRPTIME_PIVOT
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        unit = self._unit()
+        gaps = np.sort(np.diff(np.unique(self._counts(unit))))
+        if not gaps.size:
+            return Calendar(unit, 7 if _week_code(self.format) else 1, self.format, self.pivot)
+        # Dates of the day may slip round a holiday, so the usual gap is their step; otherwise it is the shortest.
+        return Calendar(unit, int(gaps[(len(gaps) - 1) // 2 if unit in _SECONDS else 0]), self.format, self.pivot)
+
+    def places(self, calendar: Calendar) -> Array:
+        counts = self._counts(calendar.unit)
+        if _week_code(self.format) and calendar.unit == "day":
+            # Where New Year splits a week under two labels, week 00 is taken for its second half.
+            is_split = pd.Series(counts).duplicated(keep=False).to_numpy()
+            counts = counts + 3.5 * (is_split & (_count(self.dates, "day") > counts))
+        return counts / calendar.step
+
+    def next_dates(self, count: int) -> list[datetime.datetime]:
+        unit, step, last = self.calendar.unit, self.calendar.step, max(self._starts)
+        steps = range(step, step * count + 1, step)
+        try:
+            if unit == "month":
+                offset = pd.offsets.MonthEnd if self._are_month_ends else lambda months: pd.DateOffset(months=months)
+                return [(pd.Timestamp(last) + offset(months)).to_pydatetime() for months in steps]
+            dates = [last + datetime.timedelta(seconds=units * _SECONDS[unit]) for units in steps]
+        except (ValueError, OverflowError):
+            raise InputError(f"--ahead {count} goes beyond the calendar's last year; ask for fewer periods.") from None
+        if self._splits_weeks:
+            new_years = {datetime.datetime(date.year, 1, 1) for date in dates}
+            dates = sorted(date for date in {*dates, *new_years} if date > max(self.dates))[:count]
+        return dates
+
+    def next_texts(self, count: int) -> list[str]:
+        if not self.format:
+            last, step = max(map(int, self.texts)), self.calendar.step
+            return [str(last + step * (ahead + 1)) for ahead in range(count)]
+        latest, form = self.texts[self.dates.index(max(self.dates))], self.format
+        if offset := re.search(r"(Z|[+-][\d:]+)$", latest):
+            form = form.replace("%z", offset[0])
+        # Days, months and weeks lose their leading zeros if more of the labels are written so.
+        pairs = list(zip(self.dates, map(str.upper, self.texts), strict=True))
+        padded = max(
+            (True, False), key=lambda pad: sum(_written(date, form, pad).upper() == text for date, text in pairs)
+        )
+        texts = [_written(date, form, padded) for date in self.next_dates(count)]
+        return [text.upper() for text in texts] if latest.isupper() else texts
+
+    def _unit(self) -> Unit:
+        if not self.format:
+            return "number"
+        if len({date.time() for date in self.dates}) > 1:
+            return "second"
+        monthly = self._are_month_ends or len({date.day for date in self.dates}) == 1
+        return "month" if monthly and not _week_code(self.format) else "day"
+
+    def _counts(self, unit: Unit) -> Array:
+        return np.array(list(map(float, self.texts))) if unit == "number" else _count(self._starts, unit)
+
+    @cached_property
+    def _are_month_ends(self) -> bool:
+        return bool(pd.DatetimeIndex(np.array(self.dates, dtype="datetime64[s]")).is_month_end.all())
+
+    @cached_property
+    def _starts(self) -> list[datetime.datetime]:
+        """The dates, with each week 00 taken back to the day in December on which it began."""
+        if not (code := _week_code(self.format)):
+            return self.dates
+        return [date - datetime.timedelta((date.weekday() - _FIRST_WEEKDAY[code]) % 7) for date in self.dates]
+
+    @property
+    def _splits_weeks(self) -> bool:
+        """Whether there is a week 00, and nothing to show that it stands in for the old year's last week."""
+        zeros = [start for start, date in zip(self._starts, self.dates, strict=True) if start != date]
+        first = min(self.dates)
+        return self.calendar.step == 7 and bool(zeros) and all(start < first or start in self.dates for start in zeros)
+
+
+def _count(dates: list[datetime.datetime], unit: Unit) -> Array:
+    if unit == "month":
+        return np.array([12.0 * date.year + date.month for date in dates])
+    return np.array([(date - _EPOCH).total_seconds() // _SECONDS[unit] for date in dates])
+
+
+def _distinct(labels: pd.Series) -> tuple[Rows, pd.Series]:
+    codes, found = pd.factorize(labels)
     if (codes < 0).any():
         raise InputError(f"Column {labels.name!r} is empty in some rows; with --time, every row needs its period.")
-    form, values = _parse(_texts(pd.Series(distinct)), str(labels.name), known)
-    unit = known.unit if known else _unit(values) if form else "number"
-    counts = _counts(values, unit)
-    if len(np.unique(counts)) < len(counts):
-        twins = distinct[counts == counts[pd.Series(counts).duplicated().argmax()]]
-        raise InputError(f"In column {labels.name!r}, {quoted(twins[0])} and {quoted(twins[1])} are the same period.")
-    # Dates of the day may slip round a holiday, so the usual gap is their step; otherwise it is the shortest.
-    gaps = np.sort(np.diff(np.sort(counts))) if len(counts) > 1 else [1]
-    calendar = known or Calendar(unit, max(int(gaps[(len(gaps) - 1) // 2 if unit in _SECONDS else 0]), 1), form)
-    return calendar, (counts / calendar.step)[codes]
+    distinct = pd.Series(found, name=labels.name)
+    if isinstance(distinct.dtype, pd.CategoricalDtype):
+        distinct = distinct.astype(distinct.dtype.categories.dtype)
+    return codes, distinct
 
 
-def next_periods(labels: pd.Series, count: int) -> pd.Series:
-    """The labels of the periods that follow the last, of the same type and written the same way."""
-    labels = labels.drop_duplicates()
-    if isinstance(labels.dtype, pd.CategoricalDtype):
-        labels = labels.astype(labels.dtype.categories.dtype)
-    calendar, places = read_periods(labels)
-    last, steps = labels.iloc[places.argmax()], calendar.step * np.arange(1, count + 1)
-    values = _parse(_texts(labels), str(labels.name), calendar)[1]
-    if calendar.unit == "number":
-        texts = [str(int(values.max() + step)) for step in steps]
+def _are_typed(labels: pd.Series) -> bool:
+    return all(isinstance(label, datetime.date | pd.Period) for label in labels)
+
+
+# Choosing the format
+
+
+def _read(labels: pd.Series, known: Calendar | None, date_format: str | None, ahead: int = 0) -> _Reading:
+    """The one reading of distinct labels: in the format that was given, the one that was fitted, or their own."""
+    column = f"column {labels.name!r}"
+    if _are_typed(labels):
+        stamps = [label.start_time if isinstance(label, pd.Period) else pd.Timestamp(label) for label in labels]
+        dates = [datetime.datetime(*stamp.timetuple()[:6]) for stamp in stamps]
+        texts = list(map(str, labels))
+        readings = [_Reading(texts, _TYPED, dates)]
     else:
-        latest, month_ends = values.max(), bool(pd.DatetimeIndex(values).is_month_end.all())
-        if calendar.unit != "month":
-            dates = [latest + pd.Timedelta(seconds=int(step) * _SECONDS[calendar.unit]) for step in steps]
-        elif month_ends:
-            dates = [latest + pd.offsets.MonthEnd(int(step)) for step in steps]
+        texts = [text.strip() for text in as_text(labels)]
+        if not (date_format or "").endswith((")", "]")):
+            texts = [_REMARK.sub("", text) for text in texts]
+        if date_format and not (known and date_format == known.format):
+            form = "" if date_format == NUMBER else date_format
+            if not (readings := _readings(texts, [form], known)):
+                odd = next(text for text in texts if not _readings([text], [form], known))
+                raise InputError(f"In {column}, {quoted(odd)} does not fit {_option(form)}.")
+        elif known:
+            readings = _readings(texts, [known.format], known) or _readings_unlike_the_fitted(texts, known)
         else:
-            dates = [latest + pd.DateOffset(months=int(step)) for step in steps]
-        if isinstance(last, pd.Period):
-            return pd.Series([date.to_period(last.freq) for date in dates], dtype=labels.dtype)
-        if isinstance(last, datetime.datetime):
-            zoned = pd.DatetimeIndex(dates).tz_localize(last.tzinfo, ambiguous=True, nonexistent="shift_forward")
-            return pd.Series(zoned).astype(labels.dtype)
-        if isinstance(last, datetime.date):
-            return pd.Series([date.date() for date in dates], dtype=labels.dtype)
-        texts = [written(date, calendar.format) for date in dates]
-    if isinstance(last, str):
-        return pd.Series(texts, dtype=labels.dtype)
-    numbers = pd.Series(list(map(int, texts)))
-    return narrow if (narrow := numbers.astype(labels.dtype)).eq(numbers).all() else numbers
-
-
-def _texts(labels: pd.Series) -> list[str]:
-    """Dates as ISO text, by the clock on the wall."""
-    if isinstance(labels.dtype, pd.CategoricalDtype):
-        labels = labels.astype(labels.dtype.categories.dtype)
-    if isinstance(labels.dtype, pd.PeriodDtype):
-        labels = labels.dt.to_timestamp()
-    if all(isinstance(label, datetime.date) for label in labels):
-        return [pd.Timestamp(label).strftime("%Y-%m-%d %H:%M:%S") for label in labels]
-    return [text.strip() for text in as_text(labels)]
-
-
-def _parse(texts: list[str], column: str, known: Calendar | None) -> tuple[str, pd.Series]:
-    """The one format that all the texts are in, and their dates; or no format, and whole numbers."""
-    whole = all(re.fullmatch(r"[+-]?[0-9]{1,15}", text) for text in texts)
-    if known and not known.format:
-        formats = []
-    elif whole:
-        formats = [form] if (form := number_format(texts, column, known.format if known else None)) else []
-    else:
-        formats = list(FORMATS)
-    readings = {form: dates for form in formats if (dates := read_dates(texts, form))}
-    if whole and not readings and not (known and known.format):
-        return "", pd.Series(list(map(int, texts)))
+            readings = _guesses(texts, column)
+    if known and (not readings or bool(readings[0].format) != bool(known.format)):
+        wanted = "dates" if known.format else "whole numbers"
+        odd = next((text for text in texts if not _readings([text], [known.format], known)), texts[0])
+        raise InputError(
+            f"The periods in {column} must be {wanted}, as the fitted ones were, but it has {quoted(odd)}."
+            + (" If these are dates too, give --date-format." if known.format else "")
+        )
     if not readings:
-        unread = (text for text in texts if not any(read_dates([text], form) for form in formats))
-        odd = next((text for text in unread if not text.isdigit()), None)
-        wanted = "dates, as the fitted ones were" if known and known.format else "whole numbers"
-        wanted = wanted if known else "whole numbers, or dates such as 2024-03-31, 2024-03 or 2024Q1"
-        found = f"it has {quoted(odd or texts[0])}" if odd or known else "they are not all written one way"
-        raise InputError(f"The periods in column {column!r} must be {wanted}, but {found}.")
-    form = known.format if known and known.format in readings else next(iter(readings))
-    if not (known and form == known.format) and "%n" not in form:
-        for dates in readings.values():
-            if dates != readings[form]:
-                text = next(text for text, one, other in zip(texts, dates, readings[form], strict=True) if one != other)
-                raise InputError(
-                    f"The dates in column {column!r} could have the day or the month first, as in {text!r}; "
-                    "write them as 2024-03-31."
-                )
-    return form, pd.Series(readings[form], dtype="datetime64[s]")
+        odd = next((text for text in texts if not _guesses([text], column)), "")
+        found = f"it has {quoted(odd)}; others need --date-format" if odd else "they are not all written one way"
+        raise InputError(
+            f"The periods in {column} must be whole numbers, or dates such as 2024-03-31, 2024-03 or 2024Q1, "
+            f"but {found}."
+        )
+    if any(not _agree(readings[0], other, min(ahead, _MOST_COMPARED)) for other in readings[1:]):
+        raise InputError(_choice(readings, column))
+    return readings[0]
 
 
-def _unit(dates: pd.Series) -> Unit:
-    index = pd.DatetimeIndex(dates)
-    if len(set(index.time)) > 1:
-        return "second"
-    return "month" if index.is_month_end.all() or index.day.nunique() == 1 else "day"
+def _readings_unlike_the_fitted(texts: list[str], known: Calendar) -> list[_Reading]:
+    """Digits that a fitted format of digits cannot read are a mistake, where other dates are just another spelling."""
+    if not _are_whole(texts):
+        return _readings(texts, _formats_like(max(texts, key=len)), known)
+    if not known.format or _written(_EPOCH, known.format).isdigit():
+        return []
+    return _readings(texts, {6: ["%Y%m"], 8: ["%Y%m%d"]}.get(min(map(len, texts)), []), known)
 
 
-def _counts(values: pd.Series, unit: Unit) -> Array:
-    if unit == "month":
-        values = 12 * values.dt.year + values.dt.month
-    elif unit != "number":
-        values = (values - _EPOCH).dt.total_seconds() // _SECONDS[unit]
-    return values.to_numpy(dtype=np.float64)
+def _guesses(texts: list[str], column: str) -> list[_Reading]:
+    """Every reading that labels like these are known to have."""
+    if not _are_whole(texts):
+        return _readings(texts, _formats_like(max(texts, key=len)))
+    width = max(map(len, texts))
+    year_first = all(re.fullmatch(r"(19|20)\d{3,}", text) for text in texts)
+    for forms in _YEAR_FIRST.get(width, []) if year_first and all(len(text) == width for text in texts) else []:
+        if readings := _readings(texts, forms):
+            # Numbers that pass into a new year without passing 12 are months, and not each year's first weeks.
+            return readings[:1] if readings[0].format == "%Y%m" and len({text[:4] for text in texts}) > 1 else readings
+    readings = _readings(texts, ["", *_OTHER_DIGITS.get(width, ())])
+    if year_first and width in (6, 8) and len(readings) == 1:
+        form, meant, kind = ("%G%V", "years and weeks", "ISO week") if width == 6 else ("%Y%m%d", "dates", "date")
+        odd = next(text for text in texts if len(text) < width or not _readings([text], [form]))
+        raise InputError(
+            f"The periods in {column} look like {meant}, but {odd} is no {kind}; give their --date-format, or "
+            f"{_option('')} if they are plain numbers, or write each one's first day, as in 2024-03-31."
+        )
+    return readings
 
 
-_DAYS = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y"),
-    *("%b %d, %Y", "%B %d, %Y", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y"),
-)
-_CLOCKS = ("", " %H:%M:%S", "T%H:%M:%S", " %H:%M", "T%H:%M", "T%H:%M:%SZ", " %H:%M:%S%z", "T%H:%M:%S%z")
-_FRACTIONS = (".000", ".000Z", ".%f", ".%fZ", ".%f%z")
-FORMATS = (
-    *("%Y-%n", "%Y/%n", "%Y\N{EN DASH}%n", "%Y-%N", "%Y/%N", "%Y\N{EN DASH}%N", "FY%Y", "FY %Y", "FY%y", "FY %y"),
-    *("%Y-%m", "%Y/%m", "%m/%Y", "%YM%m", "%b %Y", "%B %Y", "%b-%Y", "%b-%y", "%Y %b", "%Y-%b"),
-    *("%YQ%q", "%Y-Q%q", "%Y Q%q", "Q%q %Y", "Q%q-%Y", "%G-W%V", "%GW%V"),
-    *(day + clock for clock in _CLOCKS for day in _DAYS),
-    *(f"%Y-%m-%d{between}%H:%M:%S{fraction}" for between in " T" for fraction in _FRACTIONS),
-)
-# What follows the year in a date that is written as a number. The first that fits all the periods is taken.
-_AFTER_YEAR = {
-    "%Y%n": r"\d\d",
-    "%Y%m": "0[1-9]|1[012]",
-    "%G%V": r"0[1-9]|[1-4]\d|5[0-3]",
-    "%Y%q": "[1-4]",
-    "%Y%m%d": r"\d{4}",
-}
+def _formats_like(label: str) -> list[str]:
+    """The formats that have this label's fields, with its own letters and marks between them."""
+    clock = _CLOCK.search(label)
+    day = label[: clock.start()] if clock else label
+    if re.fullmatch(r"\d{4}[.,]\d+", day):  # 2024.1 may be a fraction, a quarter, January or October
+        return []
+    month = _MONTH.search(day)
+    day = _MONTH.sub(lambda found: "\0" + found[0].removeprefix(found[1]), day.replace("%", "%%"))
+    shape = re.sub(r"\d+", lambda digits: {1: "2", 2: "2", 4: "4"}.get(len(digits[0]), "0"), day.upper())
+    shape = re.sub(r"[\W_]", "", shape.replace("\0", "b"))
+    between, forms = re.split(r"\d+|\0", day), []
+    for order in _ORDERS.get(shape, "").split():
+        if order.startswith("md") and between[1] == ".":  # where dates have points, the day comes first
+            continue
+        form = between[0] + "".join(f"%{code}{text}" for code, text in zip(order, between[1:], strict=True))
+        is_spelled_out = month and len(month[1]) > 3 and month[1].lower() != "sept"
+        forms.append(form.replace("%b", "%B") if is_spelled_out else form)
+    if not clock:
+        return forms
+    before, seconds, fraction, noon, utc, offset = clock.groups("")
+    start = before + ("%I" if noon else "%H") + ":%M" + (":%S" if seconds else "")
+    end = re.sub(r"\S+", "%p", noon) + utc + re.sub(r"\S+", "%z", offset)
+    return [form + start + each + end for form in forms for each in ((fraction, ".%f") if fraction else ("",))]
 
 
-def number_format(texts: list[str], column: str, known: str | None) -> str | None:
-    """The format of whole numbers that are dates, such as 202403. New periods must be in the `known` one, if any."""
-    forms = [known] if known in _AFTER_YEAR else ["%Y%m", "%Y%m%d"] if known else list(_AFTER_YEAR)
+def _readings(texts: list[str], forms: Iterable[str], known: Calendar | None = None) -> list[_Reading]:
+    """A reading for each format that fits all the texts."""
+    readings = []
     for form in forms:
-        if all(re.fullmatch(rf"(19|20)\d\d({_AFTER_YEAR[form]})", text) for text in texts):
-            if read_dates(texts, form):
-                return form
-            if form == "%G%V" and len({text[:4] for text in texts}) > 1:
-                odd = next(text for text in texts if not read_dates([text], form))
-                raise InputError(
-                    f"The periods in column {column!r} look like years and weeks, but {odd} is no ISO week; "
-                    "give each week's first day, as in 2024-03-31."
-                )
-    return None
+        if not form:
+            readings += [_Reading(texts, "", [])] if _are_whole(texts) else []
+            continue
+        with suppress(ValueError, OverflowError, re.error):
+            dates, pivot = [_date(text, form) for text in texts], STRPTIME_PIVOT
+            if "%y" in form:
+                pivot = known.pivot if known and "%y" in known.format else _pivot({date.year % 100 for date in dates})
+                dates = [date.replace(year=pivot + (date.year - pivot) % 100) for date in dates]
+            readings.append(_Reading(texts, form, dates, pivot))
+            if "%n" in form:  # 2010-11 and 2011-12 are not months that lie 13 apart
+                break
+    return readings
 
 
-def read_dates(texts: list[str], form: str) -> list[datetime.datetime] | None:
-    """None unless all the texts are in this format."""
-    try:
-        return [_date(text, form) for text in texts]
-    except ValueError:
-        return None
+def _pivot(years: set[int]) -> int:
+    """The start of the hundred years that keep these two-digit ones closest together, and end them by 2049."""
+    last, first = max(pairwise([*sorted(years), min(years) + 100]), key=lambda pair: pair[1] - pair[0])
+    return 1950 + (last - 1950) % 100 + (first - last + 1) // 2 - 100
+
+
+def _agree(one: _Reading, other: _Reading, ahead: int) -> bool:
+    """Dates must be the same dates. Digits alone claim no more than an order, a spacing and the labels to come."""
+    if not _are_whole(one.texts):
+        return one.dates == other.dates
+    places, others = (reading.places(reading.calendar) for reading in (one, other))
+    return np.allclose(places - places[0], others - others[0], rtol=0) and (
+        list(map(int, one.next_texts(ahead))) == list(map(int, other.next_texts(ahead)))
+    )
+
+
+def _choice(readings: list[_Reading], column: str) -> str:
+    """The refusal of labels with several readings, shown on the label that tells the most of them apart."""
+    meanings = [[_meaning(reading, at) for reading in readings] for at in range(len(readings[0].texts))]
+    at = max(range(len(meanings)), key=lambda at: len(set(meanings[at])))
+    options = {meaning: _option(each.format) for meaning, each in zip(meanings[at], readings, strict=True)}
+    swapped = {reading.format[:2] for reading in readings} == {"%d", "%m"}
+    fault = "could have the day or the month first" if swapped else "can be read in more than one way"
+    choices = ", or ".join(f"{option} if it is {meaning}" for meaning, option in options.items())
+    return f"The periods in {column} {fault}. For {quoted(readings[0].texts[at])}, give {choices}."
+
+
+def _meaning(reading: _Reading, at: int) -> str:
+    if not reading.format:
+        return "a plain number"
+    if "%d" in reading.format:
+        return _written(reading.dates[at], "%d %B %Y", padded=False)
+    kinds = {"%q": "quarter", "%h": "half-year", "%V": "ISO week", "%U": "week", "%W": "week"}
+    kind = next((name for code, name in kinds.items() if code in reading.format), "month")
+    return f"the {kind} from {_written(reading.dates[at], '%A %d %B %Y' if 'week' in kind else '%d %B %Y', False)}"
+
+
+def _option(form: str) -> str:
+    return f"--date-format {shlex.quote(form or NUMBER)}"
+
+
+def _are_whole(texts: list[str]) -> bool:
+    return all(re.fullmatch(r"[+-]?[0-9]{1,15}", text) for text in texts)
+
+
+# One label in one format
+
+
+def _week_code(form: str) -> str | None:
+    """The code that numbers the weeks, in a format that names no day."""
+    found = re.search("%[VUW]", form)
+    return found[0] if found and not re.search("%[aAdjuw]", form) else None
 
 
 def _date(text: str, form: str) -> datetime.datetime:
-    if "%V" in form:
-        date = datetime.datetime.strptime(text + " 1", form + " %u")
-        if date.isocalendar().year != int(text[:4]):  # older Pythons roll a 53rd week over into the next year
+    """When the period starts; week 00 starts with its year. Raises ValueError if the text is not in this format."""
+    if re.search("%[bB]", form):  # Sep, Sept. and September are one month
+        text, form = _MONTH.sub(lambda month: month[1][:3], text), re.sub(r"%[bB]\.?", "%b", form)
+    if ":" not in text:  # spreadsheets leave out midnight
+        form = re.sub("[ T]%[HI]:.*", "", form)
+    if text.isdigit() and not form.startswith(("%Y", "%G")):  # a column of numbers has lost its leading zeros
+        width = len(_written(_EPOCH, form))
+        if len(text) < width - 1:
             raise ValueError(text)
-        return date
-    date = datetime.datetime.strptime(text, re.sub("%[nN]", "%f", form.replace("%q", "%m")))
-    if "%q" in form:
-        return date.replace(month=3 * date.month - 2)
-    if "%n" in form.lower() and written(date, form) != text:
+        text = text.zfill(width)
+    if code := _week_code(form):
+        # strptime would roll a week that a year lacks over into the next, so the number is read as minutes.
+        parsed = datetime.datetime.strptime(text, form.replace("%G", "%Y").replace(code, "%M"))
+        return _week(parsed.year, parsed.minute, code)
+    date = datetime.datetime.strptime(text, re.sub("%[nN]", "%f", re.sub("%[qh]", "%m", form)))
+    for code, months in _MONTHS_IN.items():
+        if code in form:
+            date = date.replace(month=months * (date.month - 1) + 1)
+    if re.search("%[nN]", form) and _written(date, form).upper() != text.upper():
         raise ValueError(text)
     return date.replace(microsecond=0, tzinfo=None)
 
 
-def written(date: datetime.datetime, form: str) -> str:
+def _week(year: int, number: int, code: str) -> datetime.datetime:
+    if code == "%V":
+        return datetime.datetime.fromisocalendar(year, number, 1)
+    new_year = datetime.datetime(year, 1, 1)
+    start = new_year + datetime.timedelta((_FIRST_WEEKDAY[code] - new_year.weekday()) % 7 + 7 * (number - 1))
+    if int((date := max(start, new_year)).strftime(code)) != number:
+        raise ValueError(number)
+    return date
+
+
+def _written(date: datetime.datetime, form: str, padded: bool = True) -> str:
     """A date in this format."""
     following = str(date.year + 1)
-    form = form.replace("%q", str((date.month + 2) // 3)).replace("%N", following).replace("%n", following[-2:])
-    return date.strftime(form)
+    fields = {code: str((date.month - 1) // months + 1) for code, months in _MONTHS_IN.items()}
+    fields |= {"%N": following, "%n": following[-2:]}
+    if "%V" in form:  # ISO weeks have a year of their own
+        fields["%Y"] = "%G"
+    if not padded:
+        fields |= {code: str(int(date.strftime(code))) for code in ("%d", "%m", *_FIRST_WEEKDAY)}
+    if date.month == 5:  # May is not short for anything
+        form = form.replace("%b.", "%b")
+    return date.strftime(re.sub("%.", lambda code: fields.get(code[0], code[0]), form))

@@ -64,7 +64,9 @@ class Labels:
     @cached_property
     def times(self) -> Array:
         """Each row's place in time, counted in periods."""
-        return read_periods(self.frame.iloc[:, -1])[1] if self.roles.time else np.zeros(len(self.frame))
+        if not self.roles.time:
+            return np.zeros(len(self.frame))
+        return read_periods(self.frame.iloc[:, -1], date_format=self.roles.date_format)[1]
 
     def period_name(self, row: int) -> str:
         """A period as it follows "in": a date or a year alone, and a small number after its column's name."""

@@ -8,7 +8,7 @@ from ebshrink.methods.auto.design import SizeRange
 from ebshrink.numerics.types import Array
 from ebshrink.pipeline.structure.state import SizeCurve, States, Structure, TermEffects, Timeline
 from ebshrink.pipeline.structure.terms import Kind, Term, own_columns
-from ebshrink.reduce.periods import Calendar, Unit
+from ebshrink.reduce.periods import STRPTIME_PIVOT, Calendar, Unit
 from ebshrink.reduce.roles import Roles
 from ebshrink.stored.record import Json, Record, covariances, expect, triangles, without_defaults
 
@@ -103,12 +103,13 @@ def _write_timeline(timeline: Timeline) -> Json:
     if states := timeline.states:
         table = {"labels": _write_labels(states.labels)} | {key: getattr(states, key) for key in _STATE_COLUMNS}
         content |= {"drift": timeline.drift, "lifetime": timeline.lifetime, "states": without_defaults(table)}
-    return without_defaults(content, format="")
+    return without_defaults(content, format="", pivot=STRPTIME_PIVOT)
 
 
 def _read_timeline(record: Record, columns: int) -> Timeline:
     step, form = int(record.number("step", least=1)), record.text("format", "")
-    calendar = Calendar(record.text("unit", allowed=get_args(Unit)), step, form)
+    pivot = int(record.number("pivot", default=STRPTIME_PIVOT, least=1))
+    calendar = Calendar(record.text("unit", allowed=get_args(Unit)), step, form, pivot)
     expect(bool(form) == (calendar.unit != "number"), "the periods' format does not match their unit")
     timeline = Timeline(calendar, record.number("last"), record.array("wandering", least=0))
     expect(timeline.wandering.size, "'wandering' is empty")

@@ -27,7 +27,8 @@ def with_periods(reduced: Reduced, ahead: int) -> Reduced:
     roles, labels = reduced.roles, reduced.labels
     if roles.time is None:
         return reduced
-    places, names = read_periods(labels[roles.time])[1], roles.columns("by", "within", "group", "arm")
+    places = read_periods(labels[roles.time], date_format=roles.date_format)[1]
+    names = roles.columns("by", "within", "group", "arm")
     series = labels.groupby(names, sort=False, dropna=False, observed=True).ngroup().to_numpy()
     order = np.lexsort((places, series))
     if not ahead:
@@ -40,7 +41,8 @@ def with_periods(reduced: Reduced, ahead: int) -> Reduced:
     rows = np.repeat(order, 1 + ahead * last)
     future = np.append(False, np.diff(rows) == 0)
     longer = select(reduced, rows)
-    periods = pd.concat([labels[roles.time], next_periods(labels[roles.time], ahead)], ignore_index=True)
+    coming = next_periods(labels[roles.time], ahead, roles.date_format)
+    periods = pd.concat([labels[roles.time], coming], ignore_index=True)
     rows[future] = len(labels) + np.arange(future.sum()) % ahead
     numbers = longer.numbers.copy()
     if roles.truth is not None:

@@ -77,7 +77,7 @@ class Keys:
         series = [part.labels[name] for name in (*roles.within, *own)] + [part.levels[name] for name in factors]
         if roles.time is not None:
             series.append(part.labels[roles.time])
-            calendar, places = read_periods(series[-1], calendar)
+            calendar, places = read_periods(series[-1], calendar, roles.date_format)
         return cls(list(map(Key.of, series)), len(roles.within), len(own), calendar, places)
 
     def __len__(self) -> int:
