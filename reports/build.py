@@ -2,14 +2,16 @@
 
 import sys
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import ebshrink
+from ebshrink.report.figures.canvas import compose
+from ebshrink.report.figures.risk import curves
 from ebshrink.report.listings import Column, Listing
 from ebshrink.report.pages import inline_svg, write_page
-from ebshrink.show.plots import risk_figure
 
 HERE = Path(__file__).resolve().parent
 
@@ -20,7 +22,10 @@ def risk_curves(path: Path) -> None:
     table = ebshrink.risk(d=10, norms=[0, 1, 2, 4, 8, 16])
     columns = [Column("‖θ‖", [f"{norm:g}" for norm in table.pop("norm")], numeric=False)]
     columns += [Column(name, [f"{value:.2f}" for value in table[name]]) for name in table]
-    figures = {name: inline_svg(risk_figure(frame), name) for name, frame in {"right": right, "wrong": wrong}.items()}
+    figures = {  # this page has no script to swap drawings, so it takes those that suit any screen
+        name: inline_svg(compose([partial(curves, frame=frame)], narrow=True), name)
+        for name, frame in {"right": right, "wrong": wrong}.items()
+    }
     listing = Listing("Risk for 10 groups with σ = 1", columns, "The first figure's curves, at a few distances.")
     write_page(HERE / "risk_curves.jinja", path, figures=figures, listing=listing, at_target=right.iloc[0])
 

@@ -48,9 +48,8 @@ def _end(view: View, direction: int) -> Card:
         return Card(heading, who or f"{view.noun.counted(len(tied))}, tied", view.units(view.estimate[row]), [])
     side = int(view.side[row])
     details = _details(view, view.estimate[row], view.lower[row], view.upper[row])
-    details.append(
-        f"Clearly {SIDES[side]} {view.mark('its')}" if side else f"Not clearly different from {view.mark('its')}"
-    )
+    standing = f"Clearly {SIDES[side]}" if side else "Not clearly different from"
+    details.append(f"{standing} {view.mark('its')}" if view.tested[row] else "Not tested")
     if top and direction == view.sign and np.isfinite(likely := view["p_top"][row]):
         place = "the best" if top == 1 else f"among the best {top:,}"
         where = f" in its {view.subject.stratum.one}" if view.roles.by else ""

@@ -17,10 +17,13 @@ def headline(view: View) -> str:
         return f"No {view.noun.one} has any usable data."
     counts = {side: len(view.with_verdict(side)) for side in (view.sign, -view.sign)}
     opening = capital(f"{view.when}, ".lstrip()) if view.when else ""
+    if not (tested := int(view.tested[view.current].sum())):
+        return capital(f"{opening}no {view.noun.one} could be tested.")
     if not any(counts.values()):
-        return capital(f"{opening}no {view.noun.one} is clearly above or below {view.mark('its')}.")
+        which = " that was tested" * (tested < len(view.current))
+        return capital(f"{opening}no {view.noun.one}{which} is clearly above or below {view.mark('its')}.")
     first, second = sorted(counts, key=lambda side: not counts[side])
-    among = f"{counts[first]:,} of {view.noun.counted(len(view.current))} {'is' if counts[first] == 1 else 'are'}"
+    among = f"{counts[first]:,} of {view.noun.counted(tested)} {'is' if counts[first] == 1 else 'are'}"
     rest = counted(counts[second], "is", "are") if counts[second] else "none is"
     own = "its" if counts[first] == 1 else "their"
     return f"{opening}{among} clearly {SIDES[first]} {view.mark(own)}, and {rest} clearly {SIDES[second]}."
@@ -51,7 +54,7 @@ def rule(view: View) -> str:
 def _rule_against_intervals(view: View) -> str:
     reference = view.decisions["reference"].to_numpy(float)
     by_interval = (view.lower > reference).astype(int) - (view.upper < reference)
-    if (by_interval == view.side)[view.current].all():
+    if ((by_interval == view.side) | ~view.tested)[view.current].all():
         return ""
     return f"A verdict weighs all the {view.noun.many} together, so it can differ from what one interval suggests."
 
@@ -79,6 +82,14 @@ def _forecast(view: View) -> str:
         return ""
     high, low = (f"{view.units(view.estimate[row])} ({view.name(row)})" for row in rows[[0, -1]])
     return f"The forecasts for {view.labels.period_name(rows[0])} run from {low} to {high}."
+
+
+def forecast_scope(view: View) -> str:
+    """What a forecast's interval covers."""
+    return (
+        f"A forecast's {view.level} interval is for the true value in that period. "
+        "The result that is then recorded will vary more, by chance. Forecasts get no verdict."
+    )
 
 
 def _adjusted(view: View) -> str:

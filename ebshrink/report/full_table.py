@@ -14,9 +14,12 @@ import pandas as pd
 from ebshrink.numerics.types import Array
 from ebshrink.pipeline.columns import GLOSSARY
 from ebshrink.report.figures.canvas import Chart
+from ebshrink.report.figures.structure import effect_label, level_names
+from ebshrink.report.findings import forecast_scope
 from ebshrink.report.labels import JOINT
-from ebshrink.report.names import distinct, shortened
+from ebshrink.report.names import distinct, shortened, words_of
 from ebshrink.report.numbers import POINTS, Units, chance, count
+from ebshrink.report.pages import inline_svg
 from ebshrink.report.terminal import numbered_notes, printable
 from ebshrink.report.view import View
 from ebshrink.tables.formulas import NEEDS_GUARD
@@ -59,24 +62,31 @@ class FullTable:
         fields = [Field(shortened(JOINT.join(map(str, view.labels.frame.columns)), 60), names, numeric=False)]
         for name in dict.fromkeys([*_FIRST, *self.units]):
             if name == "verdict":
-                fields.append(Field(name, self.frame[name].iloc[: len(rows)].fillna("").tolist(), numeric=False))
+                fields.append(Field(name, view.verdict_words(rows), numeric=False))
             elif name in self.units and name != "note" and self.frame[name].notna().any():
                 values = self.frame[name].iloc[: len(rows)].to_numpy(float, na_value=np.nan).tolist()
                 fields.append(Field(name, list(map(self.units[name], values))))
         notes = [Field("note", self.marks.iloc[: len(rows)].tolist(), numeric=False)]
         return fields + notes * bool(self.footnotes)
 
-    def packed(self, charts: Mapping[str, Chart]) -> str:
-        """What data.js unpacks: gzipped JSON, in base 64."""
+    def packed(self, charts: Mapping[str, Chart], narrow: Mapping[str, Chart]) -> str:
+        """What data.js unpacks: gzipped JSON, in base 64. `narrow` has the same figures, drawn for a phone."""
         view, order = self.view, self.view.order
         content = {
             "columns": [self._column(place) for place in range(self.frame.shape[1])],
             "labels": [_printable(view.labels.text[place].iloc[order]) for place in range(self.label_count)],
             "notes": self.marks.tolist(),
+            "verdicts": view.verdict_words(order),
+            "periods": (view.period - view.period.min())[order].tolist() if view.roles.time else None,
+            "levels": _levels(view),
             "places": order.tolist(),
             "highlighted": np.flatnonzero(np.isin(order, view.highlighted)).tolist(),
             "spots": {kind: spots for kind, chart in charts.items() if (spots := self._spots(chart))},
+            "narrow": {kind: inline_svg(chart, kind) for kind, chart in narrow.items()},
             "words": {
+                "titles": _titles(view),
+                "periods": view.period_names,
+                "forecast": forecast_scope(view),
                 "mark": view.mark("its"),
                 "level": view.level,
                 "better": "above" if view.sign > 0 else "below",
@@ -101,15 +111,36 @@ class FullTable:
         return column | {"name": name, "numbers": cells, "style": style}
 
     def _spots(self, chart: Chart) -> dict[str, Any] | None:
-        """Where each row lies in the figure, in the points of its drawing; 0 where it has no place."""
+        """Where each row lies, in thousandths of the plot from its top left corner; −1 where it has no place."""
         if (spots := chart.captions[0].spots) is None:
             return None
-        points = np.zeros((len(self.view), 2))
-        points[spots.rows] = spots.on_canvas(chart.axes[0]) * 72 / chart.dpi
-        points[spots.rows, 1] = 72 * chart.get_figheight() - points[spots.rows, 1]
-        points[~np.isfinite(points).all(axis=1)] = 0
-        x, y = points[self.view.order].T.round(1 if len(points) <= MOST_IN_FULL else 0).tolist()
+        shares = np.full((len(self.view), 2), np.nan)
+        shares[spots.rows] = chart.axes[0].transAxes.inverted().transform(spots.on_canvas(chart.axes[0]))
+        shares[:, 1] = 1 - shares[:, 1]
+        step = 1 if len(shares) <= MOST_IN_FULL else 4
+        places = np.where(np.isfinite(shares).all(axis=1, keepdims=True), step * np.round(1000 * shares / step), -1)
+        x, y = places[self.view.order].T.astype(int).tolist()
         return {"x": x, "y": y, "listed": spots.listed and not spots.path, "path": spots.path}
+
+
+def _titles(view: View) -> list[str]:
+    """The words that the page puts before a label, as in "School 3427", the longest first."""
+    titles = {view.noun.one, "All of", *map(words_of, view.labels.frame.columns), *view.subject.adjusters}
+    return sorted(titles, key=lambda title: (-len(title), title))
+
+
+def _levels(view: View) -> dict[str, list[str]]:
+    """The names and effects of levels, such as judges, that the figures can name although they label no group."""
+    effects = view.results.effects
+    effects = effects[effects["term"].isin(view.roles.columns("adjust", "adjust_factor"))]
+    if effects.empty:
+        return {"names": [], "sentences": []}
+    units, label = Units(float(effects["sd"].median()) / 5 or view.units.step, signed=True), effect_label(view)
+    sentences = [
+        f"a level of {words_of(term)}. {label}: {units(estimate)} ({view.level} interval {units.between(lower, upper)})"
+        for term, estimate, lower, upper in effects[["term", "estimate", "lower", "upper"]].to_numpy()
+    ]
+    return {"names": list(map(printable, level_names(view, effects))), "sentences": sentences}
 
 
 def _units(view: View, name: str) -> Callable[[float], str]:

@@ -59,7 +59,7 @@ def highlighted(view: View) -> Listing | None:
     name, *figures = _brief(view, "", shown).columns
     if not len(current):
         name = name._replace(cells=distinct(view.labels.joined(shown, slice(None)), 80))
-    verdict = Column("Verdict", [SIDES.get(side, "not clear") for side in view.side[shown]], numeric=False)
+    verdict = Column("Verdict", [word or "not clear" for word in view.verdict_words(shown)], numeric=False)
     return Listing("Highlighted", [name, verdict, *figures], _first_of(shown, rows))
 
 
@@ -83,16 +83,29 @@ def movers(view: View, title: str, before: Array, after: Array, headings: tuple[
 
 
 def forecasts(view: View) -> Listing | None:
-    """The next period's best and worst, and any that were highlighted."""
+    """Every period ahead, for the next one's best and worst and for any group that was highlighted."""
     rows = view.order[view.period[view.order] == 1]
     if not len(rows):
         return None
-    keep = np.isin(rows, view.highlighted[: 100 * _LONGEST])
-    keep[:_SHORT] = keep[-_SHORT:] = True
-    name, estimate, interval, _ = _brief(view, "", rows[keep][:_LONGEST]).columns
-    note = f"The top and bottom of {len(rows):,}; the full table has them all." * (not keep.all())
-    title = f"Forecasts for {view.labels.period_name(rows[0])}"
-    return Listing(title, [name, estimate._replace(name="Forecast"), interval], note)
+    group = view.labels.numbered(slice(view.labels.width))
+    ends = np.concatenate([rows[:_SHORT], rows[-_SHORT:]])
+    wanted = np.concatenate([rows[np.isin(group[rows], group[view.highlighted])][: _LONGEST - len(ends)], ends])
+    shown = rows[np.isin(rows, wanted)]
+    cells = {
+        (
+            group[row],
+            view.period[row],
+        ): f"{view.units(view.estimate[row])}\n{view.units.between(view.lower[row], view.upper[row])}"
+        for row in np.flatnonzero(np.isin(group, group[shown]) & (view.period > 0))
+    }
+    periods = view.period_names[-view.period.max() :]
+    columns = [
+        Column(capital(name), [cells.get((each, ahead), "") for each in group[shown]])
+        for ahead, name in enumerate(periods, 1)
+    ]
+    title = f"Forecasts for {' to '.join(dict.fromkeys([periods[0], periods[-1]]))}"
+    note = f"The top and bottom of {len(rows):,} in {periods[0]}." * (len(shown) < len(rows))
+    return Listing(title, [_names(view, shown), *columns], note)
 
 
 def strata(view: View) -> Listing | None:

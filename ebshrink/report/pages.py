@@ -19,7 +19,7 @@ from ebshrink.report.figures.canvas import house_style
 from ebshrink.report.figures.palette import VARIABLES
 
 _TEMPLATES = Path(__file__).parent / "templates"
-_SCRIPTS = ("data.js", "search.js", "table.js")  # joined into one module
+_SCRIPTS = ("data.js", "figures.js", "search.js", "table.js")  # joined into one module
 _COLOUR = re.compile("|".join(VARIABLES))
 _REFERENCE = re.compile(r"(?<=#)[a-z]+[0-9a-f]{10}\b")
 _FONTS = re.compile(r"font-family:[^;]*;? ?")
@@ -59,7 +59,16 @@ def inline_svg(figure: Figure, name: str) -> Markup:
         if used_as := ids.get(element.attrib.pop("id", "")):
             element.set("id", used_as)
         element[:] = [child for child in element if child.tag != "style"]  # it would apply to the whole page
-    root.attrib = {"viewBox": root.attrib["viewBox"], "role": "img", "aria-labelledby": f"{name}-caption"}
+    width, height = 72 * figure.get_size_inches()
+    left, bottom, across, up = figure.axes[0].get_window_extent().transformed(figure.dpi_scale_trans.inverted()).bounds
+    plot = (72 * left, height - 72 * (bottom + up), 72 * across, 72 * up)
+    root.attrib = {
+        "viewBox": root.attrib["viewBox"],
+        "role": "img",
+        "aria-labelledby": f"{name}-caption",
+        "style": f"--points: {width:.0f}",  # page.css keeps the lettering within a legible range of sizes
+        "data-plot": " ".join(f"{length:.1f}" for length in plot),  # where figures.js puts its marks
+    }
     return Markup(ElementTree.tostring(root, encoding="unicode"))
 
 

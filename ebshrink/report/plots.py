@@ -57,9 +57,10 @@ def fit_figure(
     return comparison_chart(comparison.frame, results.settings.method)
 
 
-def view_figure(view: View, kind: str) -> Chart:
+def view_figure(view: View, kind: str, *, narrow: bool = False) -> Chart:
     """Any kind but "comparison"."""
-    return compose([partial(_highlighted, panel, view) for panel in _PANELS[kind]], _WIDTHS.get(kind, PANEL_WIDTH))
+    panels = [partial(_highlighted, panel, view) for panel in _PANELS[kind]]
+    return compose(panels, _WIDTHS.get(kind, PANEL_WIDTH), narrow=narrow)
 
 
 def _highlighted(panel: ViewPanel, view: View, axes: Axes) -> Caption:
@@ -75,9 +76,9 @@ def _highlighted(panel: ViewPanel, view: View, axes: Axes) -> Caption:
     return caption._replace(spots=spots)
 
 
-def comparison_chart(frame: pd.DataFrame, used: str) -> Chart:
+def comparison_chart(frame: pd.DataFrame, used: str, *, narrow: bool = False) -> Chart:
     """Each method's estimated error, with the one that was used marked."""
-    return compose([partial(risk.comparison, frame=frame, used=used)])
+    return compose([partial(risk.comparison, frame=frame, used=used)], narrow=narrow)
 
 
 def save_figure(figure: Figure, path: str | PathLike[str]) -> None:

@@ -36,8 +36,10 @@ def write_report(
     check_writable(fspath(path))
     view, (compared, comparison_notes) = View(results, highlight), comparison or (None, [])
     charts, table = _charts(view), FullTable(view)
+    narrow = {kind: view_figure(view, kind, narrow=True) for kind in charts}
     if compared is not None:
         charts["comparison"] = comparison_chart(compared, view.settings.method)
+        narrow["comparison"] = comparison_chart(compared, view.settings.method, narrow=True)
     write_page(
         "report.html",
         path,
@@ -52,7 +54,7 @@ def write_report(
         comparison_notes=list(map(printable, comparison_notes)),
         fields=table.fields(),
         footnotes=table.footnotes,
-        packed=table.packed(charts),
+        packed=table.packed(charts, narrow),
         rounded=len(view) > MOST_IN_FULL,
         details=list(map(printable, sentences.method_sentences(results.summary))),
         notes=list(map(printable, sentences.note_sentences(results.summary))),
@@ -106,6 +108,7 @@ def _learned(view: View) -> dict[str, Any]:
             if part["share"] is not None
         ],
         "forecasts": listings.forecasts(view),
+        "forecast_scope": findings.forecast_scope(view),
         "adjustment": list(map(printable, sentences.adjustment_sentences(summary))),
         "coefficients": listings.coefficients(
             "What was adjusted for", adjustment.get("coefficients", []), adjustment.get("scale", "")

@@ -87,9 +87,13 @@ def method_sentences(summary: Summary) -> list[str]:
     return lines
 
 
+def _unit(summary: Summary) -> str:
+    return "group-period" if "--time" in summary["options"] else "group"
+
+
 def _read(summary: Summary) -> str:
     rows = counted(summary["rows"], "row")
-    groups = counted(summary["groups"], "group-period" if "--time" in summary["options"] else "group")
+    groups = counted(summary["groups"], _unit(summary))
     return f"Read {rows} as {groups} of {_KINDS[summary['kind']]}: {shlex.join(summary['options'])}"
 
 
@@ -137,7 +141,8 @@ def _verdicts(summary: Summary) -> list[str]:
     mark = {"no effect": "control", "overall": "the average"}.get(kind) or (
         "target" if value is None else f"{value:.15g}"
     )
-    above, below = counted(verdicts["above"], "group is", "groups are"), counted(verdicts["below"], "is", "are")
+    unit = _unit(summary)
+    above, below = counted(verdicts["above"], f"{unit} is", f"{unit}s are"), counted(verdicts["below"], "is", "are")
     return [f"At a false discovery rate of {percent(verdicts['fdr'])}, {above} above {mark} and {below} below."]
 
 

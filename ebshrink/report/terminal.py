@@ -51,6 +51,8 @@ def text_table(frame: "pd.DataFrame", max_rows: int = 40, width: int | None = No
         decimals = _DECIMALS | dict.fromkeys(
             [*_IN_DATA_UNITS, "expected", "adjusted"], _decimals_for(shown["sd"], digits=2)
         )
+        if {"q", "verdict"} <= set(shown.columns):  # a blank would read as no clear difference
+            shown = shown.assign(verdict=shown["verdict"].mask(shown["q"].isna(), "not tested"))
         marks, legend = numbered_notes(shown["note"])
         shown, footnotes = shown.assign(note=marks), legend + footnotes
         unused = {"n": "n" in shown and shown["n"].isna().all(), "note": not legend}

@@ -88,6 +88,12 @@ class View:
         return f" in {self.labels.period_name(self.current[0])}" if self.roles.time else ""
 
     @cached_property
+    def period_names(self) -> list[str]:
+        """The periods in order, as they follow "in"; none without `time`."""
+        firsts = np.unique(self.period, return_index=True)[1]
+        return list(map(self.labels.period_name, firsts)) if self.roles.time else []
+
+    @cached_property
     def shrunk(self) -> bool:
         return bool((self["shrinkage"][self.has_data] != 0).any())
 
@@ -107,6 +113,18 @@ class View:
         verdict = self.decisions["verdict"].to_numpy()
         side: Rows = (verdict == "above").astype(np.intp) - (verdict == "below")
         return side
+
+    @cached_property
+    def tested(self) -> Mask:
+        """Which rows could have had a verdict. A forecast, or a group with no data, could not."""
+        tested: Mask = np.isfinite(self.decisions["q"].to_numpy(float))
+        return tested
+
+    def verdict_words(self, rows: Rows) -> list[str]:
+        """Each row's verdict, or why it could have none. Only a row that was tested and is not clear has no word."""
+        cases = [self.side > 0, self.side < 0, self.period > 0, ~self.tested]
+        words: list[str] = np.select(cases, [SIDES[1], SIDES[-1], "forecast", "not tested"], "")[rows].tolist()
+        return words
 
     @property
     def reference(self) -> float | None:

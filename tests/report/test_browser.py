@@ -25,8 +25,8 @@ def visit(browser, tmp_path):
     """Open a fit's report. Afterwards, there must have been no error, and no request but for the file itself."""
     path, complaints, requests = tmp_path / "report.html", [], []
 
-    def open_report(fit, title=None, **options):
-        write_report(fit, path, title=title)
+    def open_report(fit, title=None, highlight=(), **options):
+        write_report(fit, path, title=title, highlight=highlight)
         page = browser.new_page(offline=True, **options)
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda complaint: complaints.append(complaint))
@@ -43,6 +43,16 @@ def visit(browser, tmp_path):
     assert {url for url in requests if not url.startswith(("data:", "blob:"))} == {path.as_uri()}
 
 
+@pytest.fixture(scope="module")
+def stores():
+    """Forty stores that are numbered like their six weeks, and three weeks ahead. Store 7 has no last week."""
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"store": np.repeat(np.arange(1, 41), 6), "week": np.tile(np.arange(1, 7), 40), "se": 2.0})
+    data["sales"] = random.normal(60 + 2 * data.store, 3)
+    data = data.query("store != 7 or week != 6")
+    return ebshrink.fit(data, group="store", time="week", value="sales", se="se", ahead=3, method="eb", fdr=0.05)
+
+
 def column(page, name):
     place = page.locator("#groups th").all_text_contents().index(name)
     return page.locator(f"#groups td:nth-child({place + 1})").all_text_contents()
@@ -56,6 +66,16 @@ def sort_by(page, name):
 def search(page, text, heading="site"):
     page.get_by_role("searchbox").fill(text)
     return column(page, heading)
+
+
+def answer(page, text):
+    page.get_by_role("searchbox").fill(text)
+    return page.locator("#found").inner_text()
+
+
+def resize(page, width):
+    page.set_viewport_size({"width": width, "height": 700})
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
 
 def download(page):
@@ -102,10 +122,12 @@ def test_the_search_folds_accents_and_puts_exact_matches_first(visit, estimates)
     assert search(page, ".*") == []
 
 
-def test_the_match_is_marked_where_the_figures_draw_it(visit, deaths):
+@pytest.mark.parametrize("width", [1280, 360])
+def test_the_match_is_marked_where_the_figures_draw_it(visit, deaths, width):
     page = visit(deaths)
     assert page.get_by_role("searchbox").bounding_box()["y"] < 300
     search(page, "coldwater", "hospital_name")
+    resize(page, width)
     ring, name = (
         page.locator(f"#figure-intervals {part}").bounding_box() for part in (".match", "text:text('Coldwater')")
     )
@@ -211,3 +233,128 @@ def test_notes_stand_under_a_table_that_fits_a_laptop(visit, estimates):
     assert page.locator("#groups .scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
     assert column(page, "note")[column(page, "region · site").index("West · site 11")] == "[1]"
     assert page.locator(".footnote").all_text_contents() == [f"[1] {fit.table.note.iloc[-1]}"]
+
+
+def numbers_in(text):
+    return [float(number) for number in re.findall(r"\d+\.\d+", text)]
+
+
+@pytest.mark.parametrize(("typed", "store", "last"), [("Store 40", 40, 6), ("3", 3, 6), ("store 7", 7, 5)])
+def test_a_name_gives_every_forecast_and_then_the_latest_period(visit, stores, typed, store, last):
+    forecasts, scope, latest = answer(visit(stores), typed).splitlines()
+    own = stores.table[stores.table.store == store].set_index("week")[["estimate", "lower", "upper"]]
+    assert re.fullmatch(rf"{store}: forecast for week 7, .*; for week 8, .*; for week 9, [^;]*", forecasts)
+    assert numbers_in(forecasts) == pytest.approx(own.loc[7:].to_numpy().ravel(), abs=0.051)
+    assert "clearly" not in forecasts
+    assert "95% interval is for the true value in that period" in scope
+    assert latest.startswith(f"In week {last}, ")
+    assert numbers_in(latest)[:3] == pytest.approx(own.loc[last].to_numpy(), abs=0.051)
+
+
+def test_a_period_can_be_asked_for_and_does_not_pass_for_a_name(visit, stores):
+    page = visit(stores)
+    assert "In week 2, " in answer(page, "13 · 2")
+    assert column(page, "store · week")[0] == "13 · 2"
+    assert {name.split()[0] for name in search(page, "5", "store · week")} == {"5", "15", "25", "35"}
+
+
+def test_the_forecasts_are_listed_for_every_period_ahead(visit, stores):
+    page = visit(stores, highlight="20")
+    listing = page.locator(".forecasts")
+    assert listing.locator("th").all_text_contents() == ["Store", "Week 7", "Week 8", "Week 9"]
+    shown = {row.split()[0]: numbers_in(row) for row in listing.locator("tbody tr").all_inner_texts()}
+    assert {"40", "20", "1"} <= set(shown)
+    for store, numbers in shown.items():
+        own = stores.table.query(f"store == {store} and week > 6")[["estimate", "lower", "upper"]]
+        assert numbers == pytest.approx(own.to_numpy().ravel(), abs=0.051)
+    listing.get_by_role("link").click()
+    assert page.get_by_role("status").inner_text() == "Showing 50 of 120 matching rows"
+    assert set(column(page, "verdict")) == {"forecast"}
+
+
+def test_and_more_opens_the_rows_that_it_counted(visit, stores):
+    page, above = visit(stores), stores.table.query("week == 6 and verdict == 'above'")
+    search(page, "1", "store · week")
+    page.get_by_text(f"And {len(above) - 6} more").first.click()
+    assert sorted(column(page, "store · week")) == sorted(f"{store} · 6" for store in above.store)
+    page.get_by_label("Which period to show").select_option("week 2")
+    assert len(column(page, "verdict")) == len(stores.table.query("week == 2 and verdict == 'above'"))
+
+
+def test_a_group_with_no_data_is_called_untested(visit, estimates):
+    data = estimates(12)
+    data.loc[3, ["estimate", "se"]] = np.nan
+    page = visit(ebshrink.fit(data, method="eb", threshold=-9), highlight="site 3")
+    assert page.locator("#answer").inner_text().startswith("11 of 11 sites are clearly above")
+    assert page.locator(".listing.highlighted td").nth(1).inner_text() == "not tested"
+    assert answer(page, "site 3").endswith("not tested, since it has no data.")
+    assert column(page, "verdict") == ["not tested"]
+
+
+def test_a_sort_holds_during_a_search(visit, estimates):
+    data = estimates(120)
+    page, wanted = visit(ebshrink.fit(data, method="eb")), data[data.site.str.contains("11")]
+    search(page, "11")
+    for ascending in (True, False):
+        sort_by(page, "raw")
+        assert column(page, "site") == list(wanted.sort_values("estimate", ascending=ascending).site)
+    assert search(page, "site 11") == list(wanted.sort_values("estimate", ascending=False).site)
+
+
+NAMINGS = {
+    "codes": {"school_id": [3427, 342, 34270, 1, -1, 11, 7, 8, 9, 10, 12, 13]},
+    "nested": {"region": np.repeat([1, 2, 3, 4], 3), "school": [2, 3, 4, 1, 3, 4, 1, 2, 4, 1, 2, 3]},
+    "long": {"school": [f"The {'Very ' * 8}Old (C++) School no. {n} of {'Far ' * 12}Away" for n in range(12)]},
+    "endings": {"school": [f"{'Saint Bartholomew the Great, ' * 5}{n}" for n in [1, 11, 21, *range(2, 11)]]},
+}
+
+
+@pytest.mark.parametrize("naming", NAMINGS)
+def test_every_name_is_found_as_the_page_prints_it(visit, naming):
+    labels = pd.DataFrame(NAMINGS[naming])
+    fit = ebshrink.fit(labels.assign(y=10.0 * np.arange(12), se=1), group=list(labels), value="y", se="se", method="eb")
+    page, names = visit(fit), [" · ".join(map(str, row)) for row in labels.to_numpy()]
+    cards = page.locator(".card .name").all_inner_texts()[1:]
+    forest = page.locator("#figure-forest text[style*='text-anchor: end']").all_text_contents()[:12]
+    listed = page.locator(".listing.better td:first-child").all_inner_texts()
+    best = [names[row] for row in np.flatnonzero(fit.decisions().verdict == "above")[::-1]]
+    for printed, name in zip(cards + forest + listed, [names[-1], names[0], *names, *best], strict=True):
+        assert answer(page, printed).startswith(f"{name}: "), printed
+    assert answer(page, f"{forest[2]} (+3)").startswith(f"{names[2]}: ")
+    assert answer(page, "School 99") == "Nothing has that name."
+
+
+def test_a_judge_is_found_although_it_is_no_group(visit):
+    fit = ebshrink.fit(ebshrink.example("simulated_judges"), group="entry", value="mark", adjust="judge", method="eb")
+    judge = fit.effects.loc[fit.effects.estimate.idxmax()]
+    said = answer(visit(fit), judge.level)
+    assert said.startswith(f"{judge.level}: a level of judge. Effect on mark: +")
+    assert numbers_in(said) == pytest.approx([judge.estimate, judge.lower, judge.upper], abs=0.051)
+
+
+LETTERING = """(texts) => texts.map((text) => {
+  const [box, frame] = [text, text.closest("svg")].map((part) => part.getBoundingClientRect());
+  const { a, b } = text.getScreenCTM();
+  const cut = box.left < frame.left - 2 || box.right > frame.right + 2;
+  return { text: text.textContent, pixels: parseFloat(getComputedStyle(text).fontSize) * Math.hypot(a, b), cut };
+})"""
+
+
+@pytest.mark.parametrize("kind", ["paths", "forest", "intervals"])
+def test_figures_are_legible_and_whole_at_any_width(visit, stores, deaths, estimates, kind):
+    studies = estimates(9, 100).assign(site=lambda frame: "Hart and Sutherland, " + frame.site)
+    page = visit({"paths": stores, "forest": ebshrink.fit(studies, method="eb"), "intervals": deaths}[kind])
+    assert page.locator(f"#figure-{kind}").is_visible()
+    for width in (360, 600, 800, 1024, 1280):
+        resize(page, width)
+        lettering = pd.DataFrame(page.locator("figure text").evaluate_all(LETTERING))
+        assert lettering.pixels.between(10, 19).all()
+        assert list(lettering.text[lettering.cut]) == []
+        assert page.locator(".drawing").evaluate_all("all => all.every((box) => box.scrollWidth <= box.clientWidth)")
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_without_scripts_a_figure_scrolls_on_a_phone_and_stays_legible(visit, deaths):
+    page = visit(deaths, viewport=PHONE, java_script_enabled=False)
+    assert min(each["pixels"] for each in page.locator("figure text").evaluate_all(LETTERING)) >= 10
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]

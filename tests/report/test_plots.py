@@ -3,6 +3,7 @@ import subprocess
 import sys
 import warnings
 from io import BytesIO
+from itertools import pairwise
 
 import matplotlib
 import numpy as np
@@ -14,7 +15,8 @@ from matplotlib.text import Text
 import ebshrink
 from ebshrink.report.figures.lettering import PLACEHOLDERS, literal
 from ebshrink.report.kinds import KINDS
-from ebshrink.report.plots import save_figure
+from ebshrink.report.plots import save_figure, view_figure
+from ebshrink.report.view import View
 from ebshrink.show.plots import comparison_figure, risk_figure
 
 
@@ -181,3 +183,14 @@ def test_risk_curves_draw_the_frame(options, tmp_path):
     save_figure(figure := risk_figure(frame), tmp_path / "risk.png")
     assert list(marks(figure.axes[0], "James-Stein (js)").get_ydata()) == list(frame.sort_values("norm").js)
     assert any("wrongly" in text for text in words(figure)) == ("assumed_sigma" in options)
+
+
+@pytest.mark.parametrize("narrow", [False, True])
+def test_the_ticks_along_the_bottom_never_touch(narrow):
+    view = View(ebshrink.fit(ebshrink.example("simulated_ab_tests"), effect="relative", method="eb"))
+    for kind in ("funnel", "forest", "intervals"):
+        (axes,) = view_figure(view, kind, narrow=narrow).axes
+        low, high = axes.get_xlim()
+        boxes = [tick.get_window_extent() for tick in axes.get_xticklabels() if low <= tick.get_position()[0] <= high]
+        assert len(boxes) > 1
+        assert all(left.x1 < right.x0 for left, right in pairwise(boxes))

@@ -7,6 +7,7 @@ import pytest
 import ebshrink
 from ebshrink.report import findings, listings
 from ebshrink.report.report import write_report
+from ebshrink.report.terminal import text_table
 from ebshrink.report.view import View
 
 MONTHS = ["Nov 2023", "Dec 2023", "Jan 2024", "Mar 2024"]  # not in the order of the alphabet, and with a gap
@@ -52,8 +53,19 @@ def test_with_periods_the_answer_is_about_the_latest(panel, tmp_path):
     above = ((panel.table.month == "Mar 2024") & (panel.decisions().verdict == "above")).sum()
     assert findings.headline(view).startswith(f"In Mar 2024, {above} of 12 stores are clearly above")
     forecasts = listings.forecasts(view)
-    assert (forecasts.title, forecasts.rows[0][0]) == ("Forecasts for Apr 2024", "Store 11")
+    assert (forecasts.title, forecasts.rows[0][0]) == ("Forecasts for Apr 2024 to May 2024", "Store 11")
     assert "The forecasts for Apr 2024 run from" in written(panel, tmp_path)
+
+
+def test_the_terminal_says_that_a_forecast_was_not_tested():
+    data, roles = ebshrink.example("simulated_seasons"), {"successes": "hits", "trials": "at_bats", "time": "season"}
+    table = ebshrink.fit(data, group="player", **roles, ahead=1, method="eb", fdr=0.05).table.query("player == 'P096'")
+    lines = text_table(table).splitlines()
+    assert [line.split()[1] for line in lines if "not tested" in line] == ["2025"]
+
+
+def test_a_lone_group_is_not_said_to_be_like_the_average(estimates):
+    assert findings.headline(View(ebshrink.fit(estimates(1)))) == "No site could be tested."
 
 
 def test_groups_stand_under_their_parents(pastes, tmp_path):

@@ -15,13 +15,16 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
+from rich.cells import cell_len
 
 from ebshrink.report.figures.lettering import BASE_FONT, literal
 from ebshrink.report.figures.palette import FAINT, GREY, INK, MUTED
 from ebshrink.report.figures.spots import Spots, call_out
 
-PANEL_WIDTH, PANEL_HEIGHT = 4.9, 4.0  # inches; narrow enough to read on a phone
-_MARGIN, _LEAST_PLOT, _LETTERS_AN_INCH = 0.1, 2.4, 15
+PANEL_WIDTH, PANEL_HEIGHT = 4.9, 4.0  # inches
+_NARROW_WIDTH, _LEAST_NARROW_PLOT = 3.3, 1.4  # on a phone 360 pixels wide, 8 points are then 11 pixels
+_TWO_LINES = 1.55  # how much taller a panel is when its rows' names take two lines
+_MARGIN, _LEAST_PLOT, _LETTERS_AN_INCH, _TITLE_LETTERS_AN_INCH = 0.1, 2.4, 15, 10.5
 _STYLE: dict[str, Any] = {
     "font.family": BASE_FONT,
     "font.size": 9,
@@ -83,20 +86,33 @@ def house_style(overrides: dict[str, Any] | None = None) -> Iterator[None]:
         yield
 
 
-def compose(panels: Sequence[Panel], width: float = PANEL_WIDTH) -> Chart:
-    """A figure with the panels in a row, each with its title and legend above and its notes below."""
+def compose(panels: Sequence[Panel], width: float = PANEL_WIDTH, *, narrow: bool = False) -> Chart:
+    """A figure with the panels in a row, each with its title and legend above and its notes below.
+
+    `narrow` lays it out for a phone: the lettering keeps its size, and the plot gives way.
+    """
     with house_style():
         figure = Chart()
         FigureCanvasAgg(figure)
         parts = figure.subfigures(1, len(panels), squeeze=False, facecolor="none")[0]
         figure.captions = [draw(part.add_subplot()) for draw, part in zip(panels, parts, strict=True)]
+        height = max(caption.height for caption in figure.captions)
+        if narrow and any(sum(_beside(axes)) + _LEAST_NARROW_PLOT > _NARROW_WIDTH for axes in figure.axes):
+            height *= _TWO_LINES
+            for text in (text for axes in figure.axes for text in axes.texts):
+                text.set(text=_in_two_lines(text.get_text()), linespacing=1, va="center")
         beside = list(map(_beside, figure.axes))
-        width = max(width, _LEAST_PLOT + max(map(sum, beside)))
-        figure.set_size_inches(width * len(panels), max(caption.height for caption in figure.captions))
+        width, least_plot = (_NARROW_WIDTH, _LEAST_NARROW_PLOT) if narrow else (width, _LEAST_PLOT)
+        width = max(width, least_plot + max(map(sum, beside)))
+        figure.set_size_inches(width * len(panels), height)
         for part, caption, sides in zip(parts, figure.captions, beside, strict=True):
+            axes = part.axes[0]
+            if narrow:
+                axes.xaxis.label.set_text(textwrap.fill(axes.get_xlabel(), int((width - sum(sides) - 0.5) * 14)))
             _fit_axes(part, sides, _footnote(part, caption, width), _heading(part, caption, width))
+            _thin_ticks(axes)
             if caption.spots and caption.spots.names:
-                call_out(part.axes[0], caption.spots)
+                call_out(axes, caption.spots)
     return figure
 
 
@@ -118,6 +134,29 @@ def _beside(axes: Axes) -> list[float]:
     return [max((text.get_window_extent().width for text in side), default=0) / axes.figure.dpi for side in sides]
 
 
+def _in_two_lines(text: str) -> str:
+    """Broken before a bracket, or else at the space nearest its middle. Short text stays as it is."""
+    spaces = [place for place, letter in enumerate(text) if letter == " " and 0.25 < place / len(text) < 0.75]
+    cut = (
+        text.find(" (") if " (" in text else min(spaces, key=lambda at: abs(2 * at - len(text)), default=len(text) // 2)
+    )
+    return text if cell_len(text) <= 12 else f"{text[:cut]}\n{text[cut:].lstrip()}"
+
+
+def _thin_ticks(axes: Axes) -> None:
+    """Keep every second or third tick along the bottom, if their labels would touch. Zero is among those kept."""
+    low, high = sorted(axes.get_xlim())
+    labels = [label for label in axes.get_xticklabels() if low <= label.get_position()[0] <= high]
+    boxes = [label.get_window_extent().padded(2) for label in labels]
+    step = 1
+    while any(left.overlaps(right) for left, right in zip(boxes, boxes[step:], strict=False)):
+        step += 1
+    if step > 1:
+        places = [label.get_position()[0] for label in labels]
+        kept = slice(int(np.abs(places).argmin()) % step, None, step)
+        axes.set_xticks(places[kept], [label.get_text() for label in labels[kept]])
+
+
 def _fit_axes(part: SubFigure, beside: Sequence[float], below: float, above: float) -> None:
     """Give the axes all the room that their lettering leaves. The other sizes are in inches.
 
@@ -136,9 +175,13 @@ def _heading(part: SubFigure, caption: Caption, width: float) -> float:
     """Write the legend, with the title as its own so that they stay together, and return the inches that they take."""
     handles, labels = part.axes[0].get_legend_handles_labels()
     lines = sum(len(label) + 5 for label in labels) // (int(width * _LETTERS_AN_INCH) - 3) + 1
-    legend = part.legend(handles, labels, loc="upper left", ncols=-(-len(labels) // lines) or 1)
+    for columns in range(-(-len(labels) // lines) or 1, 0, -1):
+        legend = part.legend(handles, labels, loc="upper left", ncols=columns)
+        if columns == 1 or legend.get_window_extent().width / part.dpi <= width - 1.5 * _MARGIN:
+            break
+        legend.remove()
     legend.set_alignment("left")
-    legend.set_title(caption.title)
+    legend.set_title(textwrap.fill(caption.title, int(width * _TITLE_LETTERS_AN_INCH)))
     legend.get_title().set(size=11, weight="bold", **literal(caption.title))
     for key, text in zip(legend.legend_handles, legend.get_texts(), strict=True):
         text.set(**literal(text.get_text()))

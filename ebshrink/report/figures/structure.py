@@ -71,25 +71,31 @@ def effects(axes: Axes, view: View) -> Caption:
     each = _MOST_LEVELS if len(terms) == 1 else _MOST_LEVELS // 2  # at each end
     parts = [levels.sort_values("estimate", ascending=False, kind="stable") for levels in terms[:_MOST_TERMS]]
     parts = [part if len(part) <= 2 * each else pd.concat([part[:each], part[-each:]]) for part in parts]
-    scale = (view.parts[0].get("structure") or view.parts[0].get("adjustment") or {}).get("scale", "")
     lower, estimate, upper = pd.concat(parts)[["lower", "estimate", "upper"]].to_numpy(float).T
-    number_axis(axes, "x", span(lower, upper, marks=[0]), _SCALES.get(scale, f"Effect on {view.subject.measure}"))
+    number_axis(axes, "x", span(lower, upper, marks=[0]), effect_label(view))
     row_axis(axes, len(estimate) + len(parts))
     axes.axvline(0, color=INK, linewidth=1)
     y = np.arange(len(estimate)) + 2.0 + np.repeat(np.arange(len(parts)), list(map(len, parts)))
     bars(axes, lower, upper, y, BLUE, linewidth=2.6, alpha=0.5, label=f"{view.level} interval")
     dots(axes, estimate, y, BLUE, label="Estimate")
-    top, naming = 1.0, [*frame.columns[: len(view.roles.by)], "level"]
+    top = 1.0
     for part, levels in zip(parts, terms, strict=False):
         side_names(axes, np.array([top]), [shortened(str(part["term"].iloc[0]), 22)], weight="bold")
-        side_names(
-            axes,
-            row_places(len(part), top + 1),
-            distinct(list(map(JOINT.join, part[naming].astype(str).to_numpy())), 26),
-        )
+        side_names(axes, row_places(len(part), top + 1), distinct(level_names(view, part), 26))
         if len(part) < len(levels):
             axes.axhline(top + each + 0.5, color=MUTED, linewidth=0.7, linestyle=":")
         top += len(part) + 1
     notes = ["A dotted line stands for the levels between the two ends."] * (sum(map(len, parts)) < len(frame))
     notes += [f"The {len(parts)} strongest of {len(terms)} terms are drawn."] * (len(parts) < len(terms))
     return Caption(title, notes, height=rows_high(len(estimate) + len(parts)))
+
+
+def effect_label(view: View) -> str:
+    """What the effects are measured in."""
+    scale = (view.parts[0].get("structure") or view.parts[0].get("adjustment") or {}).get("scale", "")
+    return _SCALES.get(scale, f"Effect on {view.subject.measure}")
+
+
+def level_names(view: View, levels: pd.DataFrame) -> list[str]:
+    """The name of each of these rows of the effects, with its stratum."""
+    return list(map(JOINT.join, levels[[*levels.columns[: len(view.roles.by)], "level"]].astype(str).to_numpy()))

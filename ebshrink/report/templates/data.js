@@ -3,7 +3,10 @@
 const bytes = Uint8Array.from(atob(document.getElementById("packed").dataset.table), (letter) => letter.charCodeAt(0));
 const data = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 const everyRow = data.places.map((_, row) => row);
-const names = everyRow.map((row) => data.labels.map((column) => column[row]).join(" · "));
+const joined = (labels) => everyRow.map((row) => labels.map((column) => column[row]).join(" · "));
+const groupLabels = data.periods ? data.labels.slice(0, -1) : data.labels;
+const names = joined(data.labels);
+const groupNames = data.periods ? joined(groupLabels) : names;
 for (const column of data.columns) {
   column.text ??= column.numbers.split(",");
   if (column.style) column.values = column.text.map((cell) => (cell ? Number(cell.replace("inf", "Infinity")) : NaN));
@@ -35,12 +38,14 @@ function written(value, style) {
 
 function cell(name, row) {
   if (name === "note") return data.notes[row];
+  if (name === "verdict") return data.verdicts[row];
   const column = columns.get(name);
   return column.style ? written(column.values[row], column.style) : column.text[row];
 }
 
 const count = (number) => number.toLocaleString("en");
-const tone = (row) => (!cell("verdict", row) ? "" : cell("verdict", row) === data.words.better ? "better" : "worse");
+const isClear = (row) => ["above", "below"].includes(data.verdicts[row]);
+const tone = (row) => (!isClear(row) ? "" : data.verdicts[row] === data.words.better ? "better" : "worse");
 
 // Users' text only ever becomes a text node, never markup.
 function element(tag, className, ...children) {

@@ -3,11 +3,13 @@ const PAGE = 50;
 const MOST_PRINTED = 20000; // some 400 pages; a browser stalls on many more
 const section = document.getElementById("groups");
 const search = document.querySelector("input[type=search]");
-const [body, status, more, filter] = ["tbody", "[role=status]", ".more", "select"].map((s) => section.querySelector(s));
+const [body, status, more] = ["tbody", "[role=status]", ".more"].map((s) => section.querySelector(s));
+const [verdictFilter, periodFilter] = section.querySelectorAll("select");
 const headers = [...section.querySelectorAll("thead th")];
 const highlighted = new Set(data.highlighted);
 const collator = new Intl.Collator("en", { numeric: true });
-let sorted = everyRow;
+let sorted = null; // every row, once a heading has been clicked
+let matching = null; // the rows that the search found, the best match first
 let limit = PAGE;
 let printing = false;
 
@@ -18,10 +20,15 @@ function tableRow(row) {
   return element("tr", `${tone(row)} ${highlighted.has(row) ? "highlighted" : ""}`.trim(), ...cells);
 }
 
+function chosenRows() {
+  const kept = new Set(sorted && matching);
+  const rows = sorted && matching ? sorted.filter((row) => kept.has(row)) : (sorted ?? matching ?? everyRow);
+  const [verdict, period] = [verdictFilter.value, periodFilter.value];
+  return rows.filter((row) => (!verdict || data.verdicts[row] === verdict) && (!period || data.periods[row] === Number(period)));
+}
+
 function show() {
-  const typed = printing ? "" : search.value.trim();
-  let rows = filter.value && !printing ? sorted.filter((row) => cell("verdict", row) === filter.value) : sorted;
-  if (typed) rows = matches(typed, rows).flat();
+  const rows = printing ? (sorted ?? everyRow) : chosenRows();
   const shown = rows.slice(0, printing ? MOST_PRINTED : limit);
   body.replaceChildren();
   for (const row of shown) body.append(tableRow(row));
@@ -53,22 +60,25 @@ function download() {
   setTimeout(() => URL.revokeObjectURL(link.href), 60000);
 }
 
-function onSearch() {
-  filter.value = "";
-  announce(search.value.trim());
+function choose(verdict = "", period = "") {
+  const typed = search.value.trim();
+  const rows = announce(typed);
+  matching = typed ? rows : null;
+  [verdictFilter.value, periodFilter.value] = [verdict, period];
   show();
 }
 
 function setPrinting(now) {
   if (printing === now) return;
   printing = now;
+  fitDrawings(now);
   section.querySelector("details").open = now;
   show();
 }
 
 headers.forEach((header) => header.addEventListener("click", () => sortBy(header)));
-search.addEventListener("input", onSearch);
-filter.addEventListener("change", show);
+search.addEventListener("input", () => choose());
+[verdictFilter, periodFilter].forEach((filter) => filter.addEventListener("change", show));
 more.addEventListener("click", () => {
   limit *= 10;
   show();
@@ -77,9 +87,7 @@ section.querySelector(".download").addEventListener("click", download);
 for (const link of document.querySelectorAll("a[data-verdict]")) {
   link.addEventListener("click", () => {
     search.value = "";
-    announce("");
-    filter.value = link.dataset.verdict;
-    show();
+    choose(link.dataset.verdict, link.dataset.period);
   });
 }
 addEventListener("beforeprint", () => setPrinting(true));
@@ -87,4 +95,4 @@ addEventListener("afterprint", () => setPrinting(false));
 matchMedia("print").addEventListener("change", (media) => setPrinting(media.matches));
 document.querySelectorAll(".scripted").forEach((part) => (part.hidden = false));
 section.querySelector(".unscripted")?.remove();
-onSearch();
+choose();
