@@ -129,10 +129,10 @@ def options(folder):
     plain = job("frame", "proportions", 20_000)
     yield Row("`top=10`, 20,000 proportions", job("frame", "proportions", 20_000, top=10), "the plain fit", plain, 3)
     for problem, work, bar in (
-        ("strata", "`by`, 1,000 strata of 20 proportions", 15),
+        ("strata", "`by`, 1,000 strata of 20 proportions, `jobs=-1`", 15),
         ("strata_with_repeats", "the same where most counts repeat, which speeds the plain fit", math.inf),
     ):
-        plain, ours = (job("frame", problem, 20_000, by=by) for by in (None, "stratum"))
+        plain, ours = (job("frame", problem, 20_000, by=by, jobs=-1) for by in (None, "stratum"))
         yield Row(work, ours, "the plain fit", plain, bar)
     path, output = folder / "strata.csv", folder / "out.csv"
     job("write_problem", "strata_with_repeats", 20_000, path)

@@ -31,7 +31,7 @@ assert shrunk.index.equals(schools.index)
 ```
 
 `InputError` is a `ValueError`. While a fit runs, the process's BLAS is held to one thread, because ebshrink spreads
-its own work over up to 8. Many strata are [shared among processes](performance.md#what-makes-it-fast).
+its own work over up to 8. It starts no process unless you [give `jobs`](performance.md#processes).
 """
 NAMES = ("fit", "Fit", "load", "Model", "compare", "james_stein", "sure", "risk", "example", "InputError")
 INHERITED = {"Fit": ["effects"]}

@@ -11,6 +11,7 @@ from ebshrink.io.file_format import FileFormat
 from ebshrink.model import Model
 from ebshrink.options import given, names, takes
 from ebshrink.pipeline.fitting import check_target
+from ebshrink.processes import sharing
 from ebshrink.progress import showing_progress
 from ebshrink.reduce.periods import check_date_format, text_format
 from ebshrink.reduce.reading import reduce_table
@@ -84,6 +85,7 @@ def fit(
     encoding: str | None = None,
     missing: Columns = None,
     header_row: int | None = None,
+    jobs: int | None = None,
     progress: bool = False,
 ) -> Fit:
     """Shrink a table of noisy group results.
@@ -125,14 +127,16 @@ def fit(
         lower_is_better: Rank the lowest estimate first.
         sheet, decimal, delimiter, encoding, header_row: Settle a file that could be read in two ways.
         missing: Text that means no data.
+        jobs: How many processes may share many strata, here and when the fit is saved. -1 is one a core, as in
+            scikit-learn's `n_jobs`. By default none is started.
         progress: Show progress bars during long work.
 
     Raises:
         InputError: The data or the options cannot be used; the message says why.
     """
     options = locals()
-    with showing_progress(progress):
-        return Fit.of(*prepare(data, options))
+    with showing_progress(progress), sharing(jobs):
+        return replace(Fit.of(*prepare(data, options)), jobs=jobs)
 
 
 class Job(NamedTuple):
@@ -159,15 +163,15 @@ def prepare(data: object, options: Mapping[str, Any]) -> Job:
 
 
 @takes([*names(Roles), *names(FileFormat), "target", "seed"])
-def compare(data: object, *, progress: bool = False, **options: Any) -> pd.DataFrame:
+def compare(data: object, *, jobs: int | None = None, progress: bool = False, **options: Any) -> pd.DataFrame:
     """Every method that applies, with its estimated squared error as a ratio to that of the raw estimates.
 
-    It takes `fit`'s options for the data, the target and `seed`. `truth` names a column of true values, and adds
-    each method's actual error.
+    It takes `fit`'s options for the data, the target, `seed` and `jobs`. `truth` names a column of true values, and
+    adds each method's actual error.
     """
     from ebshrink.diagnostics.comparison import compare_methods
 
-    with showing_progress(progress):
+    with showing_progress(progress), sharing(jobs):
         job = prepare(data, options)
         return compare_methods(job.reduced, job.settings)
 

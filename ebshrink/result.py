@@ -20,7 +20,7 @@ from ebshrink.pipeline.matching import same_groups
 from ebshrink.pipeline.prediction import place, read_like
 from ebshrink.pipeline.results import Results
 from ebshrink.pipeline.stratum import Stratum, estimates
-from ebshrink.processes import run_all
+from ebshrink.processes import run_all, sharing
 from ebshrink.report.sentences import sentences
 
 if TYPE_CHECKING:
@@ -33,10 +33,13 @@ _ROWS_SHOWN = 20
 class Fit(Results):
     """A `table` with one row a group, a JSON-ready `summary`, the `effects` of any structure, and what they lead to."""
 
+    jobs: int | None = None
+
     @cached_property
     def model(self) -> Model:
         """The fitted prior, without the groups."""
-        return self._model(run_all(StratumFit.for_new_groups, self.fits, "Fitting for new groups"))
+        with sharing(self.jobs):
+            return self._model(run_all(StratumFit.for_new_groups, self.fits, "Fitting for new groups"))
 
     def _model(self, strata: Sequence[Stratum]) -> Model:
         return Model(self.reduced.kind, self.reduced.groups.family, self.reduced.roles, self.settings, tuple(strata))
@@ -68,9 +71,11 @@ class Fit(Results):
         """Score new groups with this fit's prior; see `Model.predict`."""
         return self.model.predict(data, size_trend=size_trend, **options)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Store the prior as plain JSON, for `load`."""
-        self.model.save(self._not_the_source(path))
+    def save(self, path: str | PathLike[str], *, jobs: int | None = None) -> None:
+        """Store the prior as plain JSON, for `load`. That may refit the strata, with `jobs` or else `fit`'s."""
+        path = self._not_the_source(path)
+        with sharing(self.jobs if jobs is None else jobs):
+            self.model.save(path)
 
     def plot(
         self, path: str | PathLike[str] | None = None, *, kind: str = "overview", highlight: Sequence[object] = ()

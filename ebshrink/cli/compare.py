@@ -22,8 +22,9 @@ from ebshrink.cli.outputs import check_outputs, delivered, put_table, shows_prog
     ),
     *shared.FILE_FORMAT,
     *section("Output", shared.OUTPUT, shared.PLOT, shared.QUIET),
+    *section("Processes", shared.JOBS),
 )
-def compare(data: str, output: str | None, plot: str | None, quiet: bool, **options: Any) -> None:
+def compare(data: str, output: str | None, plot: str | None, quiet: bool, jobs: int, **options: Any) -> None:
     """Estimate how much each method helps on these data.
 
     The column risk is a method's estimated squared error as a ratio to that of the raw estimates, so lower is better.
@@ -35,7 +36,7 @@ def compare(data: str, output: str | None, plot: str | None, quiet: bool, **opti
       ebshrink example batting_1970 | ebshrink compare - --truth rest_avg
     """
     check_outputs({"the input": data}, output, plot=plot)
-    table = ebshrink.compare(data, **given(options), progress=shows_progress(quiet))
+    table = ebshrink.compare(data, **given(options), jobs=jobs, progress=shows_progress(quiet))
     with delivered(table.attrs["notes"], quiet) as notes:
         if plot:
             from ebshrink.report.plots import save_figure

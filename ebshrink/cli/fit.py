@@ -41,6 +41,7 @@ from ebshrink.report.kinds import KINDS
         shared.VERBATIM,
         shared.QUIET,
     ),
+    *section("Processes", shared.JOBS),
 )
 def fit(
     data: str,
@@ -56,6 +57,7 @@ def fit(
     save: str | None,
     verbatim_labels: bool,
     quiet: bool,
+    jobs: int,
     **options: Any,
 ) -> None:
     """Shrink each group's estimate, and give it an interval.
@@ -84,8 +86,10 @@ def fit(
     from ebshrink.api import prepare
     from ebshrink.cli.saving import foreseen_refusal, try_saving
     from ebshrink.io.sources import rereadable
+    from ebshrink.processes import sharing
     from ebshrink.result import Fit
 
+    click.get_current_context().with_resource(sharing(jobs))  # one set of workers, for fitting and for saving
     watched = shows_progress(quiet)
     with rereadable(data) if augment else nullcontext(data) as source:
         with showing_progress(watched):

@@ -163,4 +163,6 @@ FILE_FORMAT = section(
 OUTPUT = option("-o --output", "FILE", "Write the table to a .csv, .tsv, .xlsx or .parquet file.")
 PLOT = option("--plot", "FILE", "Draw the result in a .png, .svg or .pdf file.")
 VERBATIM = option("--verbatim-labels", None, "Put no apostrophe before CSV text that a spreadsheet would run.")
+JOBS = option("--jobs", "COUNT", "How many processes may share many strata. The default, -1, is one a core.",
+              type=int, default=-1)  # fmt: skip
 QUIET = option("-q --quiet", None, "Print no summary, notes or progress.")
