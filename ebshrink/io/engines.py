@@ -1,6 +1,7 @@
 """What narwhals leaves to each engine: renaming columns by place, numbering rows, and fetching a result."""
 
 import re
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -16,7 +17,7 @@ from ebshrink.tables.table import Origin
 
 def from_engine(data: Any) -> LazyTable:
     """A Polars or PySpark frame, or a DuckDB relation."""
-    readers = {"polars": _from_polars, "duckdb": from_duckdb, "pyspark": _from_spark}
+    readers = {"polars": _from_polars, "duckdb": _from_users_duckdb, "pyspark": _from_spark}
     engine = type(data).__module__.lstrip("_").partition(".")[0]
     if engine not in readers or not type(data).__name__.endswith(("Frame", "Relation")):
         raise InputError(
@@ -32,6 +33,14 @@ def from_duckdb(relation: Any) -> LazyTable:
     renamed = ", ".join(f"#{at + 1} AS c{at}" for at in range(len(names)))
     rows = relation.project(f"{renamed}, row_number() OVER () - 1 AS position")
     return LazyTable(names, nw.from_native(rows), lambda frame: fetch(frame.to_native()), Origin(), cast=_cast_decimals)
+
+
+def _from_users_duckdb(relation: Any) -> LazyTable:
+    """It may read Parquet, whose statistics hide NaN from DuckDB. nextafter(x, x) is x, without those statistics."""
+    kinds = enumerate(map(str, relation.types), 1)
+    cells = [f"nextafter(#{at}, #{at})" if kind in ("FLOAT", "DOUBLE") else f"#{at}" for at, kind in kinds]
+    table = from_duckdb(relation.project(", ".join(f"{cell} AS c{at}" for at, cell in enumerate(cells))))
+    return replace(table, columns=checked_names(relation.columns, "The table"))
 
 
 def _cast_decimals(rows: Frame, column: str, name: str) -> Frame:
@@ -55,6 +64,8 @@ def fetch(relation: Any) -> pd.DataFrame:
         if at in exact or kind == "BLOB":  # which comes as a bytearray, and so could not be a label
             convert = bytes if kind == "BLOB" else int if kind.endswith(("INT", ",0)")) else Decimal
             found[name] = _series([None if pd.isna(cell) else convert(cell) for cell in found[name].tolist()])
+        elif kind == "TIMESTAMPTZ_NS" and found[name].dt.tz is None:
+            found[name] = found[name].dt.tz_localize("UTC")
     return found.set_axis(relation.columns, axis="columns")
 
 

@@ -2,27 +2,30 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-import duckdb
 import pandas as pd
 
 from ebshrink.errors import InputError
+from ebshrink.io.arrow_types import SCHEMA_KEY, TimeType, restored, time_types
 from ebshrink.io.database import Database, literal, path_literal
 from ebshrink.io.engines import fetch
 from ebshrink.tables import limits
 from ebshrink.tables.lazy import LazyTable
 from ebshrink.tables.memory import from_pandas
 from ebshrink.tables.names import checked_names, folded
+from ebshrink.tables.queries import Frame
 from ebshrink.tables.table import Table
 
 # DuckDB unpacks a column page by page, and a page of documents can outgrow its memory limit.
 _BULKY_CELL, _BULKY_CHUNK = 1_000, 16_000_000  # bytes
-_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_NULL_KEYS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # as Spark and Arrow write a null, and as DuckDB does
 
 
 @dataclass
@@ -30,16 +33,14 @@ class ParquetTable(LazyTable):
     """What DuckDB does not keep of a file: pandas' categorical type, and bulky columns until every row is wanted."""
 
     categorical: Collection[str] = ()
-    db: Database = field(kw_only=True)
-    whole: str = field(kw_only=True)
+    whole: Callable[[], pd.DataFrame] = field(kw_only=True)
 
     def sample(self, name: str) -> pd.Series:
         cells = super().sample(name)
         return cells.astype("category") if name in self.categorical else cells
 
     def frame(self) -> pd.DataFrame:
-        self.db.lift_memory_limit()
-        return _typed(self.db.table(self.whole).frame(), self.columns, self.categorical)
+        return self.whole()
 
 
 def from_parquet(path: Path, db: Database, named: Collection[str]) -> Table:
@@ -47,41 +48,57 @@ def from_parquet(path: Path, db: Database, named: Collection[str]) -> Table:
     parts = sorted(_parts(path)) if path.is_dir() else [path]
     if not parts:
         raise InputError(f"Cannot read {str(path)!r}: it is a folder with no Parquet files.")
-    first = path_literal(parts[0])
+    first, files = path_literal(parts[0]), f"[{', '.join(map(path_literal, parts))}]"
+    # A file's statistics leave NaN out, and without can_have_nan DuckDB concludes from them that there is none.
+    source = f"read_parquet({files}, union_by_name = {len(parts) > 1}, hive_partitioning = false, can_have_nan = true)"
+    stored, found = _stored_names(first, db), db.connection.sql(f"FROM {source}")
+    if extra := found.columns[len(stored) :]:
+        raise InputError(f"The folder's files are not parts of one table: only some have a column {extra[0]!r}.")
+    partitions = {name: keys for name, keys in _partitions(parts, path).items() if name not in stored}
+    columns = checked_names([*stored, *partitions], "The file")
+    cells = [f"c{at}" for at in range(len(stored))]
+    source += f" parts({', '.join(cells)})"  # so that no column of the user's hides file_index
+    cells += map(_by_file, partitions.values())
+
     described = _pandas_columns(first, db)
-    _take_time_zone(described, db)
     categorical = [column.get("field_name", "") for column in described if column.get("pandas_type") == "categorical"]
-    partitions = [key for key, equals, _ in (folder.partition("=") for folder in _folders(parts[0], path)) if equals]
-    source = (
-        f"read_parquet([{', '.join(map(path_literal, parts))}], union_by_name = {len(parts) > 1}, "
-        f"hive_partitioning = {bool(partitions)})"
-    )
-    stored = _stored_names(first, db)
-    cells = {at: f"#{at + 1}" for at in range(len(stored))}
-    names = [*stored]
-    for at, name in enumerate(db.connection.sql(f"FROM {source}").columns[len(stored) :], len(stored)):
-        if name in partitions:
-            names.append(name)
-            cells[at] = f"CASE WHEN #{at + 1}::VARCHAR != '{_NO_PARTITION}' THEN #{at + 1} END"
-        elif not any(folder.startswith(f"{name}=") for folder in path.resolve().parts):
-            raise InputError(f"The folder's files are not parts of one table: only some have a column {name!r}.")
-    columns = checked_names(names, "The file")
-    whole = f"SELECT {', '.join(cells.values())} FROM {source}"
-    if len(columns) > limits.STREAMED_COLUMNS:
+    types, dtypes = _pandas_zones(described) | _arrow_types(files, db), {}
+    for at, (name, kind) in enumerate(zip(stored, map(str, found.types), strict=True)):
+        if name in types and kind.startswith("TIMESTAMP" if isinstance(types[name], pd.DatetimeTZDtype) else "BIGINT"):
+            dtypes[f"c{at}"] = types[name]
+            if kind == "BIGINT":  # as a timestamp it keeps every digit, and no query takes it for a measurement
+                cells[at] = f"make_timestamp_ns(c{at})"
+    every_cell = _select(cells, source)
+
+    def whole() -> pd.DataFrame:
         db.lift_memory_limit()
-        return from_pandas(_typed(fetch(db.connection.sql(whole)), columns, categorical))
+        frame = _with_types(fetch(db.connection.sql(every_cell)), dtypes).set_axis(columns, axis="columns")
+        return frame.astype({name: "category" for name in columns if name in categorical})
+
+    if len(columns) > limits.STREAMED_COLUMNS:
+        return from_pandas(whole())
     wanted = {folded(str(name)) for name in named}
-    for name in _bulky(parts, db) & set(stored):
+    for name in _bulky(files, db) & set(stored):
         if folded(name) in wanted:
             db.lift_memory_limit()
         else:
             cells[stored.index(name)] = "NULL::VARCHAR"
-    table = db.table(f"SELECT {', '.join(cells.values())} FROM {source}")
-    return ParquetTable(columns, table.rows, table.collect, table.origin, categorical=categorical, db=db, whole=whole)
+    table = db.table(_select(cells, source))
+
+    def collect(frame: Frame) -> pd.DataFrame:
+        return _with_types(table.collect(frame), dtypes)
+
+    return ParquetTable(columns, table.rows, collect, table.origin, categorical=categorical, whole=whole)
 
 
-def _typed(frame: pd.DataFrame, columns: list[str], categorical: Collection[str]) -> pd.DataFrame:
-    return frame.set_axis(columns, axis="columns").astype({name: "category" for name in columns if name in categorical})
+def _select(cells: list[str], source: str) -> str:
+    return f"SELECT {', '.join(f'{cell} AS c{at}' for at, cell in enumerate(cells))} FROM {source}"
+
+
+def _with_types(frame: pd.DataFrame, dtypes: Mapping[str, TimeType]) -> pd.DataFrame:
+    for name in frame.select_dtypes(["datetime", "datetimetz"]).columns.intersection(list(dtypes)):
+        frame[name] = restored(frame[name], dtypes[name])
+    return frame
 
 
 def _parts(folder: Path) -> Iterator[Path]:
@@ -109,8 +126,26 @@ def is_parquet(path: Path) -> bool:
         return stream.read(4) == b"PAR1"
 
 
-def _folders(part: Path, root: Path) -> tuple[str, ...]:
-    return part.relative_to(root).parts[:-1]
+def _partitions(parts: list[Path], root: Path) -> dict[str, list[str | None]]:
+    """Each part's keys, from folders such as `year=2024` below the root. Those above it are no part of the table."""
+    keys = []
+    for part in parts:
+        pairs = (folder.split("=", 1) for folder in part.relative_to(root).parts[:-1] if "=" in folder[1:])
+        keys.append({_decoded(name): None if key in _NULL_KEYS else _decoded(key) for name, key in pairs})
+        if odd := keys[-1].keys() ^ keys[0].keys():
+            raise InputError(f"The folder's files are not parts of one table: only some are split by {min(odd)!r}.")
+    return {name: [each[name] for each in keys] for name in keys[0]}
+
+
+def _decoded(text: str) -> str:
+    return unquote(text, errors="backslashreplace")
+
+
+def _by_file(keys: list[str | None]) -> str:
+    """SQL for each row's key. Keys are text, unless all are whole numbers that would be written back the same."""
+    are_numbers = all(key is None or re.fullmatch("0|-?[1-9][0-9]{0,17}", key) for key in keys)
+    listed = ", ".join("NULL" if key is None else literal(key) for key in keys)
+    return f"([{listed}]::{'BIGINT' if are_numbers else 'VARCHAR'}[])[file_index::BIGINT + 1]"
 
 
 def _stored_names(file: str, db: Database) -> list[str]:
@@ -131,17 +166,34 @@ def _pandas_columns(file: str, db: Database) -> list[dict[str, Any]]:
     return []
 
 
-def _take_time_zone(described: list[dict[str, Any]], db: Database) -> None:
-    """Show instants in the zone that they were written in. With none that DuckDB knows, they stay in UTC."""
+def _pandas_zones(described: list[dict[str, Any]]) -> dict[str, TimeType]:
+    """fastparquet records a zone only here. Instants whose zone is unknown stay in UTC."""
+    zones: dict[str, TimeType] = {}
     for column in described:
-        with suppress(LookupError, TypeError, duckdb.Error):
-            db.connection.execute(f"SET TimeZone = {literal(str(column['metadata']['timezone']))}")
-            return
+        with suppress(LookupError, TypeError, ValueError):
+            zones[column["field_name"]] = pd.DatetimeTZDtype(tz=column["metadata"]["timezone"])
+    return zones
 
 
-def _bulky(parts: list[Path], db: Database) -> set[str]:
+def _arrow_types(files: str, db: Database) -> dict[str, TimeType]:
+    """Parts may show their instants in different zones, but their periods and durations must count the same thing."""
+    types: dict[str, TimeType] = {}
+    query = (
+        f"SELECT value FROM parquet_kv_metadata({files}) WHERE key = '{SCHEMA_KEY}' GROUP BY 1 ORDER BY min(file_name)"
+    )
+    for (schema,) in db.connection.sql(query).fetchall():
+        for name, dtype in time_types(schema).items():
+            if types.setdefault(name, dtype) != dtype and not isinstance(dtype, pd.DatetimeTZDtype):
+                raise InputError(
+                    f"The folder's files are not parts of one table: column {name!r} is {types[name]} in some and "
+                    f"{dtype} in others."
+                )
+    return types
+
+
+def _bulky(files: str, db: Database) -> set[str]:
     found = db.connection.sql(
-        f"""SELECT DISTINCT path_in_schema FROM parquet_metadata([{", ".join(map(path_literal, parts))}])
+        f"""SELECT DISTINCT path_in_schema FROM parquet_metadata({files})
             WHERE total_uncompressed_size > greatest({_BULKY_CHUNK}, {_BULKY_CELL} * row_group_num_rows)"""
     )
     return {name for (nesting,) in found.fetchall() for name in (nesting, nesting.partition(", ")[0])}

@@ -17,6 +17,8 @@ from ebshrink.tables.formulas import NEEDS_GUARD
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ebshrink.io.arrow_types import Slots
+
 ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
 _DECIMAL_DIGITS = 38
 _FEW_ROWS = 2000  # are written sooner than DuckDB starts
@@ -81,6 +83,8 @@ def _as_text(values: "pd.Series[Any]", guard: bool) -> tuple["pd.Series[str]", i
 
 
 def _write_parquet(frame: "pd.DataFrame", draft: Path) -> None:
+    from ebshrink.io.arrow_types import as_stored
+
     seen: dict[str, str] = {}
     for name in map(str, frame.columns):
         if name.lower() in seen:
@@ -90,11 +94,15 @@ def _write_parquet(frame: "pd.DataFrame", draft: Path) -> None:
             )
         seen[name.lower()] = name
     cells, columns = frame.copy(deep=False), [f"#{at + 1}" for at in range(frame.shape[1])]
+    said = {}
     for at, (column, values) in enumerate(frame.items()):
-        if kind := _exact_type(values):
+        if stored := as_stored(values):
+            cells.isetitem(at, stored[0].array)
+            said[str(column)] = stored[1]
+        elif kind := _exact_type(values):
             cells.isetitem(at, values.astype(object).map(lambda value: f"{Decimal(value):f}", na_action="ignore").array)
             columns[at] += '::{} AS "{}"'.format(kind, str(column).replace('"', '""'))
-    _copy([cells], draft, {"FORMAT": "parquet"}, ", ".join(columns))
+    _copy([cells], draft, {"FORMAT": "parquet"}, ", ".join(columns), said)
 
 
 def _exact_type(cells: "pd.Series[Any]") -> str | None:
@@ -111,9 +119,20 @@ def _exact_type(cells: "pd.Series[Any]") -> str | None:
     return f"DECIMAL({_DECIMAL_DIGITS}, {scale})" if whole + scale <= _DECIMAL_DIGITS else "VARCHAR"
 
 
-def _copy(parts: Sequence["pd.DataFrame"], draft: Path, options: dict[str, object], columns: str = "*") -> None:
-    """Have DuckDB write the frames, one after another. The path and the options are parameters, never SQL."""
+def _copy(
+    parts: Sequence["pd.DataFrame"],
+    draft: Path,
+    options: dict[str, object],
+    columns: str = "*",
+    said: "dict[str, Slots] | None" = None,
+) -> None:
+    """Have DuckDB write the frames, one after another. The path and the options are parameters, never SQL.
+
+    `said` is what Arrow's schema must say of the columns whose types Parquet lacks.
+    """
     import duckdb
+
+    from ebshrink.io.arrow_types import SCHEMA_KEY, stored_schema
 
     slots = ", ".join(f"{option} ${option}" for option in options)
     rows = " UNION ALL ".join(f"SELECT {columns} FROM part{at}" for at in range(len(parts)))
@@ -122,6 +141,9 @@ def _copy(parts: Sequence["pd.DataFrame"], draft: Path, options: dict[str, objec
         connection.execute("SET enable_progress_bar = false")
         for at, part in enumerate(parts):
             connection.register(f"part{at}", part)
+        if said:
+            schema = stored_schema(dict(zip(map(str, parts[0].columns), connection.sql(rows).types, strict=True)), said)
+            slots += f", KV_METADATA {{'{SCHEMA_KEY}': '{schema}'}}"  # base64 holds no quote
         try:
             connection.execute(f"COPY ({rows}) TO $path ({slots})", {"path": str(draft), **options})
         except (duckdb.IOException, duckdb.InvalidInputException, duckdb.OutOfMemoryException) as error:

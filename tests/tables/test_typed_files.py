@@ -7,13 +7,16 @@ import sys
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import ebshrink
+from ebshrink.cli.main import run
 from ebshrink.errors import InputError
 from ebshrink.io import database, parquet
 from ebshrink.io.writing import write_table
@@ -79,10 +82,11 @@ def test_an_integer_categorical_is_a_factor(read, assert_same, save, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "label"), [(pd.DataFrame, "2024-01-01 00:00:00+01:00"), (dict, "2023-12-31 23:00:00+00:00")]
+    ("schema", "label"), [(True, "2024-01-01 00:00:00+01:00"), (False, "2023-12-31 23:00:00+00:00")]
 )
-def test_instants_do_not_follow_the_machines_zone(save, kind, label):
-    path = save(kind({"day": pd.date_range("2024-01-01", periods=2, tz="Europe/Berlin"), "x": [1, 2]}))
+def test_instants_do_not_follow_the_machines_zone(tmp_path, schema, label):
+    table = pa.table({"day": pd.date_range("2024-01-01", periods=2, tz="Europe/Berlin", unit="ns"), "x": [1, 2]})
+    pq.write_table(table, path := tmp_path / "data.parquet", store_schema=schema)
     line = [sys.executable, "-m", "ebshrink", "fit", path, "--group=day", "--value=x", "--sigma=1", "--method=raw"]
     done = subprocess.run(line, env=os.environ | {"TZ": "Asia/Tokyo"}, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[1].startswith(label)
@@ -113,6 +117,157 @@ def test_partitions_are_columns(read, save, tmp_path):
     found = read(tmp_path / "run=1/out", group="store", value="x")
     assert (found.labels["store"].fillna("").tolist(), found.groups.mean.tolist()) == (["a/b", ""], [2, 7])
     assert read(tmp_path / "run=1/out", group="year", value="x").labels["year"].tolist() == [2023, 2024]
+
+
+@pytest.fixture(params=["a file", "parts", "partitions"])
+def stored(request, tmp_path):
+    """Saves a frame as one file, as a folder of parts or as partitions, below folders that look like partitions."""
+
+    def stored(frame, with_pandas_notes=True):
+        table = pa.Table.from_pandas(frame, preserve_index=False) if isinstance(frame, pd.DataFrame) else frame
+        table = table if with_pandas_notes else table.replace_schema_metadata()
+        (root := tmp_path / "g=z" / "x=2025" / "table").mkdir(parents=True)
+        if request.param == "a file":
+            pq.write_table(table, path := root / "data.parquet", row_group_size=2_500)
+            return path
+        for at, part in enumerate([table[: len(table) // 2], table[len(table) // 2 :]]):
+            (folder := root / f"half={at}" if request.param == "partitions" else root).mkdir(exist_ok=True)
+            pq.write_table(part, folder / f"part-{at}.parquet", row_group_size=2_500)
+        return root
+
+    return stored
+
+
+SIZES = pytest.mark.parametrize("copies", [1, 1_000], ids=["small", "beyond the sample"])
+
+
+@SIZES
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_nan_is_a_missing_value_and_folders_above_are_not_columns(stored, copies, dtype):
+    frame = pd.concat([pd.DataFrame(ROWS).astype({"x": dtype})] * copies, ignore_index=True)
+    frame.loc[len(frame) - 1, "x"] = np.nan
+    path = stored(pa.table({"g": frame["g"], "x": frame["x"].to_numpy()}))
+    expected = ebshrink.fit(frame, group="g", value="x", method="raw")
+    found = ebshrink.fit(path, group="g", value="x", method="raw")
+    pd.testing.assert_frame_equal(found.table, expected.table, check_dtype=False)
+    pd.testing.assert_frame_equal(found.augment(path)[["g", "x", "shrunk_estimate"]], expected.augment(frame))
+
+
+def test_nan_in_a_users_own_relation(read, save):
+    path = save({"g": ["a"] * 3, "x": np.array([1, np.nan, 3])})
+    assert read(duckdb.read_parquet(str(path)), group="g", value="x").groups.mean.tolist() == [2]
+
+
+TIMES = {
+    "months": pd.period_range("2023-11", periods=3, freq="M"),
+    "fiscal quarters": pd.period_range("1969Q3", periods=3, freq="Q-MAR"),
+    "weeks": pd.period_range("2024-01-01", periods=3, freq="W"),
+    "nanoseconds": pd.to_timedelta([-1, 1, 10**17 + 1]),
+    "seconds": pd.to_timedelta([1, 2, 3], unit="h").as_unit("s"),
+    "milliseconds": pd.to_timedelta([1, 2, 3], unit="h").as_unit("ms"),
+    "a zone": pd.date_range("2024-01-01", periods=3, freq="MS", tz="Asia/Tokyo", unit="us"),
+    "an offset": pd.date_range("2024-01-01", periods=3, tz="-03:30", unit="us"),
+}
+
+
+@SIZES
+@pytest.mark.parametrize("kind", TIMES)
+def test_periods_durations_and_zones_keep_their_types(stored, tmp_path, copies, kind):
+    labels = pd.Series(TIMES[kind]).reindex([0, 0, 1, 1, 2, 2, -1, -1] * copies).reset_index(drop=True)
+    frame = pd.DataFrame({"g": labels, "x": np.arange(len(labels)) % 8 * 1.5})
+    frame["other"] = pd.date_range("2020-01-01", periods=len(frame), tz="America/Lima", unit="us")
+    path, options = stored(frame, with_pandas_notes=False), {"group": "g", "value": "x", "method": "raw"}
+    expected = ebshrink.fit(frame, **options)
+    pd.testing.assert_frame_equal(ebshrink.fit(path, **options).table, expected.table)
+    words = [f"--{name}={value}" for name, value in options.items()]
+    output = tmp_path / "out.parquet"
+    assert run(["fit", str(path), *words, "--augment", "-q", "-o", str(output)]) == 0
+    written = pd.read_parquet(output).drop(columns="half", errors="ignore")
+    assert list(map(type, written.dtypes)) == list(map(type, expected.augment(frame).dtypes))
+    # As text, since older readers have a class of their own for an offset.
+    pd.testing.assert_frame_equal(written.astype(str), expected.augment(frame).astype(str))
+    pd.testing.assert_frame_equal(ebshrink.fit(output, **options).table, expected.table)
+
+
+@pytest.mark.parametrize("kind", ["months", "fiscal quarters", "weeks", "a zone"])
+def test_forecasts_continue_a_files_periods(stored, kind):
+    frame = pd.DataFrame({"g": np.arange(24) // 3, "t": TIMES[kind][:2].take([0, 1, 1] * 8)})
+    frame["x"] = np.random.default_rng(0).normal(frame["g"])
+    table = ebshrink.fit(stored(frame), group="g", time="t", value="x", sigma=1, ahead=1).table
+    assert table["t"][:3].tolist() == TIMES[kind].tolist()
+
+
+@pytest.mark.parametrize("kind", ["months", "seconds"])
+def test_a_period_or_a_duration_is_no_measurement(read, save, kind):
+    with pytest.raises(InputError, match="'x'"):
+        read(save(pd.DataFrame({"g": "a", "x": TIMES[kind]})), group="g", value="x")
+
+
+def test_other_columns_survive_beside_a_duration_for_every_reader(tmp_path):
+    columns = {
+        "wait": [datetime.timedelta(days=2), None],
+        "at": pl.Series([datetime.datetime(2024, 1, 1), None]).dt.replace_time_zone("Asia/Tokyo"),
+        "naive": [datetime.datetime(2024, 1, 1), None],
+        "day": [datetime.date(2024, 2, 29), None],
+        "clock": [datetime.time(3), None],
+        "small": pl.Series([1, None], dtype=pl.UInt8),
+        "single": pl.Series([0.5, None], dtype=pl.Float32),
+        "price": [Decimal("1.25"), None],
+        "né": ["é", None],
+        "open": [True, None],
+        "bytes": [b"\xff", None],
+        "list": [[1, 2], None],
+        "record": [{"a": 1, "b": "x"}, None],
+        "none": pl.Series([None, None], dtype=pl.String),
+        "x": [1.0, 2.0],
+    }
+    pl.DataFrame(columns).write_parquet(path := tmp_path / "in.parquet")
+    result = ebshrink.fit(path, group="né", value="x", sigma=1, method="raw")
+    write_table(result.augment(path), output := tmp_path / "out.parquet")
+    expected = pl.read_parquet(path).to_dicts()
+    assert pl.read_parquet(output).drop("shrunk_estimate").to_dicts() == expected
+    assert pq.read_table(output).drop_columns("shrunk_estimate").to_pylist() == expected
+    assert pl.read_parquet(output).schema["at"].time_zone == "Asia/Tokyo"
+
+
+def test_parts_that_count_time_differently_are_refused(read, save, tmp_path):
+    for kind in ("seconds", "milliseconds"):
+        save(pd.DataFrame({"g": TIMES[kind], "x": 1}), f"{kind}.parquet")
+    with pytest.raises(InputError, match=r"'g' is timedelta64\[ms\] in some"):
+        read(tmp_path, group="g", value="x")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["2024-01-05", "2024-1-5", None],
+        ["007", "7", "1e3"],
+        ["a b", "a/b=c", "50%25 é+'", None],
+        ["2024-01-05 10:00:00", "true"],
+    ],
+)
+def test_partition_keys_are_the_text_that_was_written(tmp_path, keys):
+    frame = pd.DataFrame({"x": np.arange(len(keys)) + 0.5, "file_index": 7, "the key": keys})
+    pq.write_to_dataset(pa.Table.from_pandas(frame), root := tmp_path / "the key=above", partition_cols=["the key"])
+    result = ebshrink.fit(root, group="the key", value="x", sigma=1, method="raw")
+    assert (
+        result.table.sort_values("raw")["the key"].fillna("null").tolist() == frame["the key"].fillna("null").tolist()
+    )
+    rows = result.augment(root).sort_values("x", ignore_index=True)
+    pd.testing.assert_frame_equal(rows, frame.assign(shrunk_estimate=frame["x"]))
+
+
+def test_a_key_that_the_files_also_hold_keeps_its_type(read, tmp_path):
+    days = [datetime.date(2024, 1, day) for day in (1, 2)]
+    pl.DataFrame({"day": days, "x": [1, 2]}).write_parquet(tmp_path / "out", partition_by="day")
+    assert read(tmp_path / "out", group="day", value="x", sigma=1).labels["day"].tolist() == days
+
+
+def test_parts_that_are_split_differently_are_refused(read, save, tmp_path):
+    save(ROWS, "year=2024/part.parquet")
+    save(ROWS, "part.parquet")
+    with pytest.raises(InputError, match="only some are split by 'year'"):
+        read(tmp_path)
 
 
 @pytest.mark.parametrize(
