@@ -1,7 +1,7 @@
 """Two arms compared within each phase, so that a change in the split between them is never taken for an effect.
 
-A phase weighs n₁n₀/(n₁ + n₀) (Cochran 1954; Mantel and Haenszel 1959), and both arms' means are standardised to
-those weights. With the same split throughout, these are the means of the summed table.
+A phase weighs n₁n₀/(n₁ + n₀) (Cochran 1954; Mantel and Haenszel 1959). Every estimate and variance here is a function
+of a few means under those weights, so any engine can add up their terms.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ import numpy as np
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.likelihoods.two_arm import TwoArms
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import Array, Mask
 from ebshrink.tables.table import Cells, Column
 
 _ARMS = ("treated", "control")
@@ -31,8 +31,10 @@ class Arm:
 def phase_terms(treated: Arm, control: Arm, usable: Column, cells: Cells) -> dict[str, Column]:
     """What each usable phase adds to the sums that `compare_phases` takes."""
     both = usable & (treated.size > 0) & (control.size > 0)
-    weight = treated.size * control.size / (treated.size + control.size)
+    share = treated.size / (treated.size + control.size)
+    weight = share * control.size
     terms = {
+        "phases": cells.where(both, 1.0, 0.0),
         "phase weight": cells.where(both, weight, 0.0),
         "both sizes": cells.where(usable, treated.size + control.size, 0.0),
     }
@@ -45,29 +47,105 @@ def phase_terms(treated: Arm, control: Arm, usable: Column, cells: Cells) -> dic
             terms[f"{name} known"] = cells.where(known, unit_variance, 0.0)
             terms[f"{name} variance"] = cells.where(known, weight * weight * arm.variance, 0.0)
             terms[f"{name} df"] = cells.where(known, unit_variance * unit_variance / arm.df, 0.0)
-    return terms
+            terms[f"{name} squares"] = cells.where(known, arm.size * arm.variance * arm.df, 0.0)
+            terms[f"{name} squares df"] = cells.where(known, arm.df, 0.0)
+    if treated.variance is None:
+        products = _rate_products(treated.mean, control.mean, share)
+    else:
+        products = {"squared difference": (treated.mean - control.mean) * (treated.mean - control.mean)}
+    return terms | {name: cells.where(both, weight * product, 0.0) for name, product in products.items()}
+
+
+def _rate_products(treated: Column, control: Column, share: Column) -> dict[str, Column]:
+    """From the arms' rates and the treated share of the trials. Of a treated and a control trial, `ahead` is the
+    chance that only the first succeeds, and `behind` that only the second does.
+    """
+    ahead, behind = treated * (1 - control), control * (1 - treated)
+    diagonal = share * treated + (1 - share) * (1 - control)
+    return {
+        "ahead": ahead,
+        "behind": behind,
+        "diagonal ahead": diagonal * ahead,
+        "diagonal behind": diagonal * behind,
+        "discordant": share * ahead + (1 - share) * behind,
+        "tilt": share * (1 - control) + (1 - share) * treated,
+    }
 
 
 def compare_phases(sums: Mapping[str, Array], effect: str) -> Measurements:
     """Each group's effect, from its phases' terms."""
-
-    def of_arms(quantity: str) -> Array:
-        return np.array([sums[f"{name} {quantity}"] for name in _ARMS])
-
     weight = sums["phase weight"]
-    means, effective = of_arms("mean") / weight, weight**2 / of_arms("unit variance")  # Kish's effective size
-    if "treated variance" not in sums:
-        counts, trials = snapped(np.nan_to_num(means * effective)), snapped(np.nan_to_num(effective))
-        counts = np.where(np.abs(means - 1) < 1e-14, trials, counts)
-        return TwoArms.compare(counts[0], trials[0], counts[1], trials[1], sums["both sizes"], effect)
-    # A phase with no variance of its own, such as one of a single row, takes that of the others.
-    variances = of_arms("variance") / of_arms("known") / effective
-    return _compare_means(means, variances, of_arms("known") ** 2 / of_arms("df"), sums["both sizes"], effect)
+    means = _of_arms(sums, "mean") / weight
+    effective = weight**2 / _of_arms(sums, "unit variance")  # Kish's effective size
+    if "treated variance" in sums:
+        return _compare_means(means, *_variances_of_means(sums, means, effective), sums["both sizes"], effect)
+    if (several := sums["phases"] > 1).any():
+        means, effective = np.where(several, _equivalent_table(sums, means, effective, effect), [means, effective])
+    counts, trials = snapped(np.nan_to_num(means * effective)), snapped(np.nan_to_num(effective))
+    counts = np.where(np.abs(means - 1) < 1e-14, trials, counts)
+    return TwoArms.compare(counts[0], trials[0], counts[1], trials[1], sums["both sizes"], effect)
+
+
+def _of_arms(sums: Mapping[str, Array], quantity: str) -> Array:
+    return np.array([sums[f"{name} {quantity}"] for name in _ARMS])
+
+
+def _equivalent_table(sums: Mapping[str, Array], rates: Array, trials: Array, effect: str) -> tuple[Array, Array]:
+    """The rates and trials of one 2×2 table whose usual estimate and variance are Mantel and Haenszel's.
+
+    Every method then treats a test with phases as it does one without, rare events included.
+    """
+    weight = sums["phase weight"]
+    share = trials[0] / trials.sum(axis=0)
+    stratified = {name: sums[name] / weight for name in _rate_products(*rates, share)}
+    if effect == "log-odds":  # an odds ratio of averaged rates would lie too near 1
+        rates = _rates_with(stratified["ahead"], stratified["behind"], common=rates.sum(axis=0) > 1)
+    scale = _unit_variance(_rate_products(*rates, share), effect) / _unit_variance(stratified, effect)
+    return rates, trials * np.where(np.isfinite(scale) & (scale > 0), scale, 1.0)
+
+
+def _rates_with(ahead: Array, behind: Array, common: Mask) -> Array:
+    """The two rates that give these chances. They solve a quadratic, whose other root is for `common` successes."""
+    chances = np.array([ahead, behind])
+    middle = 1 + chances - chances[::-1]
+    rare = np.nan_to_num(2 * chances / (middle + np.sqrt(np.maximum(middle**2 - 4 * chances, 0))))
+    return np.where(common, 1 - rare[::-1], rare)
+
+
+def _unit_variance(means: Mapping[str, Array], effect: str) -> Array:
+    """The effect's variance times the phases' weight, but for any factor that the two rates alone fix.
+
+    Each holds both for a few large phases and for many small ones: Sato (1989) for a difference, Greenland and Robins
+    (1985) for a ratio, and Robins, Breslow and Greenland (1986) for an odds ratio.
+    """
+    ahead, behind = means["ahead"], means["behind"]
+    if effect == "difference":
+        return (ahead - behind) * (0.5 - means["tilt"]) + (ahead + behind) / 2
+    if effect != "log-odds":
+        return means["discordant"]
+    diagonal = (means["diagonal ahead"] / ahead + means["diagonal behind"] / behind) / 2
+    return diagonal / ahead + (1 - diagonal) / behind
 
 
 def snapped(counts: Array) -> Array:
     """Counts without the rounding error that would make a whole one a fraction."""
     return np.where(np.abs(counts - counts.round()) <= 1e-6, counts.round(), counts)
+
+
+def _variances_of_means(sums: Mapping[str, Array], means: Array, effective: Array) -> tuple[Array, Array]:
+    """Each arm's, with its degrees of freedom. A phase with no variance, such as one of a single row, takes that of
+    the arm's other phases. If an arm has none in any, both take the residual variance of `value ~ phase + arm`.
+    """
+    known, phases = _of_arms(sums, "known"), sums["phases"]
+    between = sums["squared difference"] - sums["phase weight"] * (means[0] - means[1]) ** 2
+    between = np.where(between > 1e-12 * sums["squared difference"], between, 0.0)  # anything less is rounding error
+    residual_df = _of_arms(sums, "squares df").sum(axis=0) + phases - 1
+    residual = (_of_arms(sums, "squares").sum(axis=0) + between) / residual_df
+    pooled = (known == 0).any(axis=0) & (phases > 1)
+    variances = np.where(pooled, residual, _of_arms(sums, "variance") / known) / effective
+    # Shared out so that Welch's formula gives the residual degrees of freedom back.
+    shares = variances / variances.sum(axis=0)
+    return variances, np.where(pooled, residual_df * shares, known**2 / _of_arms(sums, "df"))
 
 
 def _compare_means(means: Array, variances: Array, df: Array, size: Array, effect: str) -> Measurements:

@@ -5,9 +5,13 @@ import pandas as pd
 import pytest
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import special, stats
+from statsmodels.formula.api import ols
+from statsmodels.stats.contingency_tables import StratifiedTable
 
+import ebshrink
 from ebshrink.errors import InputError
+from ebshrink.noise import learn_noise
 from ebshrink.notes import Note
 
 COUNTS = {"successes": "y", "trials": "n"}
@@ -88,12 +92,78 @@ def test_phases_of_counts_give_the_mantel_haenszel_estimates(read, source):
     assert found.notes == (Note("arms_within_phases", columns=["day", "name"], unmatched=0),)
 
 
-def test_phases_with_the_same_split_equal_their_sum(read):
+def random_phases(seed, phases, size):
+    rng = np.random.default_rng(seed)
+    n, cn = rng.integers(1, size, (2, phases))
+    base = rng.normal(rng.normal(), 2, phases)
+    y, cy = rng.binomial(n, special.expit(base + 0.7)), rng.binomial(cn, special.expit(base))
+    return pd.DataFrame({"test": "t", "y": y, "n": n, "cy": cy, "cn": cn})
+
+
+FAR_APART = pd.DataFrame({"test": "t", "y": [100, 950], "n": 1000, "cy": [50, 900], "cn": 1000})
+PHASED = [FAR_APART, RAMP, *(random_phases(seed, *shape) for seed in range(3) for shape in [(3, 900), (200, 4)])]
+
+
+@pytest.mark.parametrize("frame", PHASED)
+def test_phases_agree_with_statsmodels_and_the_published_variances(read, frame):
+    a, n, c, m = frame[["y", "n", "cy", "cn"]].to_numpy(dtype=float).T
+    total, oracle = n + m, StratifiedTable(np.array([[a, n - a], [c, m - c]]))
+    weight = (n * m / total).sum()
+    difference = ((a * m - c * n) / total).sum() / weight
+    sato = difference * ((n * n * c - m * m * a + n * m * (m - n) / 2) / total**2).sum()
+    sato += ((a * (m - c) + c * (n - a)) / (2 * total)).sum()
+    greenland = ((n * m * (a + c) - a * c * total) / total**2).sum() / (a * m / total).sum() / (c * n / total).sum()
+    expected = {
+        "difference": (difference, sato**0.5 / weight),
+        "log-ratio": (np.log(oracle.riskratio_pooled), greenland**0.5),
+        "relative": (np.log(oracle.riskratio_pooled), greenland**0.5),
+        "log-odds": (oracle.logodds_pooled, oracle.logodds_pooled_se),
+    }
+    for effect, wanted in expected.items():
+        found = read(frame, group="test", **PAIRED_COUNTS, effect=effect).groups
+        assert_allclose([found.mean[0], found.unit_se[0]], wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("effect", ["difference", "log-ratio", "log-odds"])
+def test_the_default_keeps_the_stratified_effect_and_its_variance(effect):
+    rng, base = np.random.default_rng(1), special.logit([0.05, 0.9] * 8)
+    rates = special.expit([base + np.linspace(-2, 2, 8).repeat(2), base])
+    y, cy = rng.binomial(50_000, rates)
+    frame = pd.DataFrame({"test": np.arange(8).repeat(2), "y": y, "n": 50_000, "cy": cy, "cn": 50_000})
+    table = ebshrink.fit(frame, group="test", **PAIRED_COUNTS, effect=effect).table
+    assert_allclose((table["estimate"] - table["raw"]) / table["raw_se"], 0, atol=0.25)
+    assert_allclose(table["sd"], table["raw_se"], rtol=0.05)
+    if effect == "log-odds":
+        assert_allclose(table["estimate"], np.linspace(-2, 2, 8), atol=0.1)
+
+
+@pytest.mark.parametrize("effect", ["difference", "log-ratio", "log-odds"])
+@pytest.mark.parametrize("rates", [(0.05, 0.9), (0.004, 0.012)])
+def test_identical_arms_in_a_ramp_look_like_noise_to_the_default(read, effect, rates):
+    rng, tests = np.random.default_rng(2), 4000
+    n, cn, rate = (np.tile(each, tests) for each in ((200, 1000), (1800, 1000), rates))
+    frame = pd.DataFrame({"test": np.arange(tests).repeat(2), "y": rng.binomial(n, rate), "n": n})
+    groups = read(frame.assign(cy=rng.binomial(cn, rate), cn=cn), group="test", **PAIRED_COUNTS, effect=effect).groups
+    z = learn_noise(groups).likelihood(groups).z(np.zeros(tests))
+    assert (z.mean(), z.std()) == pytest.approx((0, 1), abs=0.06)
+    assert (np.abs(z) > 1.96).mean() == pytest.approx(0.05, abs=0.015)
+
+
+def test_phases_with_an_empty_cell_in_all_give_a_finite_odds_ratio(read):
     phases = pd.DataFrame({"test": "t", "y": [7, 21, 49], "n": [7, 21, 49], "cy": [0, 5, 9], "cn": [21, 63, 147]})
     found = read(phases, group="test", **PAIRED_COUNTS, effect="log-odds").groups
     summed = read(phases.groupby("test").sum(), **PAIRED_COUNTS, effect="log-odds").groups
     assert_array_equal([found.successes, found.trials, found.control_successes], [[77], [77], [14]])
-    assert_array_equal([found.mean, found.unit_se], [summed.mean, summed.unit_se])
+    assert_allclose([found.mean, found.unit_se], [summed.mean, summed.unit_se])
+
+
+@pytest.mark.parametrize("treated_rows", [1, 3])
+def test_an_arm_with_one_row_a_phase_gets_the_two_way_models_standard_error(read, source, treated_rows):
+    rows = pd.DataFrame({"week": range(6)}).merge(pd.DataFrame({"arm": ["A", *"B" * treated_rows]}), how="cross")
+    rows["x"] = np.random.default_rng(5).normal(10 * rows["week"] + (rows["arm"] == "B"))
+    found, oracle = read(source(rows), arm="arm", control="A", value="x").groups, ols("x ~ C(week) + arm", rows).fit()
+    expected = [oracle.params["arm[T.B]"], oracle.bse["arm[T.B]"], oracle.df_resid]
+    assert_allclose([found.mean[0], found.unit_se[0], found.se_df[0]], expected)
 
 
 def test_a_ramped_test_of_means_is_unbiased_and_its_se_is_honest(read):
