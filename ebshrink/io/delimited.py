@@ -8,7 +8,7 @@ import pandas as pd
 
 from ebshrink.errors import InputError
 from ebshrink.io.footnotes import footnotes_start
-from ebshrink.io.header import SEARCHED_ROWS, Recogniser, check_header_row, header_position, is_blank
+from ebshrink.io.header import SEARCHED_ROWS, Recogniser, check_header_row, header_position, is_blank, second_headers
 from ebshrink.io.text import Record, TextFile
 from ebshrink.notes import Note
 from ebshrink.tables import limits
@@ -25,7 +25,7 @@ class Delimited:
     """Where the table stands in its file."""
 
     file: TextFile
-    header_line: int
+    header_line: int  # the last, if it has several
     header: list[str]  # as typed
     columns: list[str]
     origin: Origin
@@ -88,6 +88,9 @@ def find_table(file: TextFile, recognises: Recogniser, header_row: int | None) -
         notes.append(Note("header_one_cell_short"))
     header = _as_wide_as_the_rows(header, below)
     columns = checked_names([tidy_text(name, guarded=True).strip() for name in header], f"The header at line {line}")
+    if extra := second_headers(rows[at + 1 :]):
+        notes.append(Note("second_header", place=f"line {top[at + 1][0]}", rows=extra))
+        line = top[at + extra][0]
     origin = Origin(
         typed_by_hand=True, guarded=True, decimal="." if file.delimiter == "," else None, notes=tuple(notes)
     )

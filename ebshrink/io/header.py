@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ebshrink.errors import InputError
-from ebshrink.tables.notation import is_number
+from ebshrink.tables.notation import MARKER, MISSING, TOP_CODE, fits, is_number
 
 Row = Sequence[object]
 Recogniser = Callable[[list[str]], bool]  # whether a row of names is the header that the user means
@@ -44,6 +44,26 @@ def header_position(rows: Sequence[Row], recognises: Recogniser) -> int:
     # Of the rows of words since the last gap, the fullest; a row of units would come after it.
     gap = shape.rfind(" ", 0, worded[-1])
     return max((at for at in worded if at > gap), key=lambda at: filled[at])
+
+
+def second_headers(below: Sequence[Row]) -> int:
+    """How many of the rows below a header only describe its columns, with longer names or units.
+
+    Such a row has words over the columns of numbers. One word repeated beside a label may be a group with no data.
+    """
+    below = [row for row in below[:SEARCHED_ROWS] if len(row) == len(below[0])]
+    numeric = [at for at, cells in enumerate(zip(*below, strict=True)) if _mostly_numbers(cells[1:])]
+    for count, row in enumerate(below):
+        words = {str(row[at]).strip() for at in numeric if not is_blank(row[at])}
+        has_data = any(is_number(word) or fits(f"{MISSING}|{MARKER}|{TOP_CODE}", word) for word in words)
+        unlabelled = len(row) > 1 and 0 not in numeric and is_blank(row[0]) and len(numeric) > 1
+        if has_data or len(words) < (1 if unlabelled else 2):
+            return count
+    return 0
+
+
+def _mostly_numbers(cells: Row) -> bool:
+    return 2 * sum(map(is_number, cells)) > sum(not is_blank(cell) for cell in cells)
 
 
 def check_header_row(rows: Sequence[Row], header_row: int) -> None:

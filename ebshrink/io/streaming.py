@@ -76,7 +76,7 @@ class StreamedText:
     plain: Path
     head: MemoryTable
     db: Database
-    stacking: tuple[Sequence[str], str | None] | None = None
+    stacking: tuple[Sequence[str], str | None, list[str]] | None = None
 
     def sample(self, name: str) -> pd.Series:
         return self.head.sample(name)
@@ -89,9 +89,9 @@ class StreamedText:
         alone = self.text.in_memory(islice(self.text.rows(self.text.body()), at, at + 1))
         return (alone.stacked(*self.stacking) if self.stacking else alone).row(within)
 
-    def stacked(self, names: Sequence[str], caption: str | None) -> "StreamedText":
-        head = self.head.stacked(names, caption)
-        return replace(self, columns=head.columns, head=head, stacking=(names, caption))
+    def stacked(self, names: Sequence[str], caption: str | None, columns: list[str]) -> "StreamedText":
+        head = self.head.stacked(names, caption, columns)
+        return replace(self, columns=columns, head=head, stacking=(names, caption, columns))
 
     def frame(self) -> pd.DataFrame:
         return self._run(LazyTable.frame).set_axis(self.head.frame().columns, axis="columns")

@@ -11,7 +11,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from ebshrink.errors import InputError, suggestion
 from ebshrink.io.file_format import FileFormat
 from ebshrink.io.footnotes import footnotes_start, is_value
-from ebshrink.io.header import SEARCHED_ROWS, Recogniser, check_header_row, header_position, is_blank
+from ebshrink.io.header import SEARCHED_ROWS, Recogniser, check_header_row, header_position, is_blank, second_headers
 from ebshrink.io.workbook_markup import Markup, Place, read_markup, refuse_vast
 from ebshrink.notes import Note
 from ebshrink.tables.labels import cell_text, quoted, tidy_text
@@ -43,7 +43,9 @@ def from_workbook(path: Path, file_format: FileFormat, recognises: Recogniser) -
     used = [column for column in range(len(rows[at])) if not all(is_blank(row[column]) for row in rows[at:end])]
     typed = [tidy_text(cell_text(cell), guarded=False).strip() for cell in rows[at]]
     names = checked_names(typed, f"The header at row {at + 1} of sheet {name!r}")
-    filled = [number for number in range(at + 1, end) if not all(map(is_blank, rows[number]))]
+    if extra := second_headers(rows[at + 1 : end]):
+        notes.append(Note("second_header", place=f"row {at + 2}", rows=extra))
+    filled = [number for number in range(at + 1 + extra, end) if not all(map(is_blank, rows[number]))]
     runs = markups.get(name, Markup()).hidden_rows
     if hidden := sum(bisect_left(filled, run.stop) - bisect_left(filled, run.start) for run in runs):
         notes.append(Note("hidden_rows_read", rows=hidden))

@@ -1,51 +1,187 @@
 """Tables in which each arm has rows of its own. Every other arm is compared with its group's control."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from ebshrink.errors import InputError, suggestion
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.notes import Note
 from ebshrink.numerics.types import Mask, Rows
+from ebshrink.reduce.hints import command
 from ebshrink.reduce.layout import Layout
-from ebshrink.reduce.phases import Arm, phase_terms
+from ebshrink.reduce.phases import Arm, compare_phases, phase_terms
+from ebshrink.reduce.profiles import Profiles
+from ebshrink.reduce.repeats import BEYOND_CHANCE, refuse_unlike_effects
 from ebshrink.reduce.roles import Kind, Roles
-from ebshrink.reduce.statistics import sufficient_statistics
+from ebshrink.reduce.scanning import scan
+from ebshrink.reduce.statistics import as_observations, sufficient_statistics
 from ebshrink.tables.labels import as_text
 from ebshrink.tables.memory import Arrays
 from ebshrink.tables.names import listing
+from ebshrink.tables.table import Request
 from ebshrink.tables.tally import Tally
 
+_MOST_CELLS = 1_000  # of the columns that one pass crosses
+_NEGLIGIBLE = 0.5  # standard errors, by which comparing within a column may move the effects
 
-def against_control(kind: Kind, layout: Layout, entries: Tally, arms: Tally) -> tuple[Tally, list[Note]]:
+
+@dataclass(frozen=True)
+class Experiment:
+    """The entries of a pass, each of one arm of one test."""
+
+    kind: Kind
+    roles: Roles
+    control: str
+    entries: Tally
+
+    @property
+    def test(self) -> list[str]:
+        """The columns that name a test."""
+        return [name for name in self.roles.label_columns if name != self.roles.arm]
+
+    def is_control(self, tally: Tally) -> Mask:
+        return (as_text(tally.keys[str(self.roles.arm)]) == self.control).to_numpy(dtype=bool)
+
+    def matched(self, phases: list[str]) -> float:
+        """How many treated rows have a control in their phase. A column that describes the arm itself leaves none."""
+        is_control = self.is_control(self.entries)
+        has_control = _partners(self.entries.codes([*self.test, *phases]), is_control) >= 0
+        return float(self.entries.sums["rows"][has_control & ~is_control].sum())
+
+    def pairs(self, phases: list[str]) -> tuple[Tally, Arm, Arm, Mask]:
+        """An entry for each arm in each phase, its data, its control's, and whether it has a control."""
+        cells = self.entries.combined(self.entries.codes([*self.roles.label_columns, *phases]))
+        partner = _partners(cells.codes([*self.test, *phases]), self.is_control(cells))
+        own = _as_arm(self.kind, self.roles, cells)
+        controls = Arm(**{name: values[partner] for name, values in vars(own).items() if values is not None})
+        return cells, own, controls, partner >= 0
+
+    def compared(self, phases: list[str], apart: tuple[str, ...] = ()) -> Tally:
+        """An entry for each arm, and each level of the phases kept `apart`, with the sums that compare it."""
+        cells, own, controls, paired = self.pairs(phases)
+        terms = phase_terms(own, controls, paired, Arrays(len(cells), {}))
+        return replace(cells, sums=cells.sums | terms).combined(cells.codes([*self.roles.label_columns, *apart]))
+
+    def effects(self, phases: list[str]) -> Measurements:
+        """Each treated arm's difference from its control."""
+        arms = self.compared(phases)
+        return compare_phases(arms.take(~self.is_control(arms)).sums, "difference")
+
+    def depends_on(self, name: str, phases: list[str], *, is_period: bool) -> bool:
+        """Whether a column could be one more phase, and would then change the answer."""
+        # Few rows share a user's id with a control, but a ramp may end with most of its rows in one arm.
+        if self.matched([*phases, name]) <= (0 if is_period else self.matched(phases) / 2):
+            return False
+        if (not is_period and self.fixes_outcome(name)) or not self.split_varies(phases, name):
+            return False
+        summed, within = self.effects(phases), self.effects([*phases, name])
+        return bool(np.linalg.norm(np.nan_to_num((summed.mean - within.mean) / summed.unit_se)) > _NEGLIGIBLE)
+
+    def fixes_outcome(self, name: str) -> bool:
+        """Whether a column leads to the outcome, as a click does to an order: a large level's rows are all alike."""
+        if "value" not in self.entries.most:
+            return False
+        levels = self.entries.combined(self.entries.codes([name]))
+        alike = levels.least["value"] == levels.most["value"]
+        return bool((alike & (5 * levels.sums["used"] > levels.sums["used"].sum())).any())
+
+    def split_varies(self, phases: list[str], name: str) -> bool:
+        """Whether the arms' sizes depend on a column within phases, by Pearson's test, in one test or all together."""
+        cells, own, controls, paired = self.pairs([*phases, name])
+        # A level that only the control has counts too, so each treated arm starts from the whole of its control.
+        wholes, outer, whole_controls, has_control = self.pairs(phases)
+        codes, treated = cells.codes([*self.roles.label_columns, *phases]), ~self.is_control(wholes) & has_control
+        control_size = np.where(paired, controls.size, 0.0)
+        share = outer.size / (outer.size + whole_controls.size)
+        size, expected = own.size + control_size, share[codes]
+        squares = np.bincount(codes, np.nan_to_num((own.size - expected * size) ** 2 / size))
+        unshared = whole_controls.size - np.bincount(codes, control_size)
+        statistic = np.nan_to_num((squares + share**2 * unshared) / (share * (1 - share)), posinf=0)[treated]
+        tests = cells.codes([*self.test, *phases])
+        levels = np.bincount(tests[np.unique(cells.codes([*self.test, *phases, name]), return_index=True)[1]])
+        df = levels[wholes.codes([*self.test, *phases])][treated] - 1
+        statistic, df = statistic[df > 0], df[df > 0]
+        chances = np.append(chdtrc(df, statistic) * len(df), chdtrc(df.sum(), statistic.sum()))
+        return bool(df.size and (chances < BEYOND_CHANCE).any())
+
+
+def against_control(
+    kind: Kind, profiles: Profiles, layout: Layout, request: Request, entries: Tally, arms: Tally
+) -> tuple[Tally, list[Note]]:
     """The arms but the controls, with the sums that compare them. `entries` are `arms` before they were merged."""
     roles = layout.roles
-    labels, test = roles.label_columns, [name for name in roles.label_columns if name != roles.arm]
-    control = _control_label(roles, as_text(arms.keys[str(roles.arm)]))
-    phases = _shared_phases(layout.phases, test, entries, _is_arm(entries, roles, control))
-    entries = entries.combined(entries.codes([*labels, *phases]))
-    is_control = _is_arm(entries, roles, control)
-    partner = _partners(entries.codes([*test, *phases]), is_control)
-    own = _as_arm(kind, roles, entries)
-    controls = Arm(**{name: values[partner] for name, values in vars(own).items() if values is not None})
-    terms = phase_terms(own, controls, partner >= 0, Arrays(len(entries), {}))
-    codes = entries.codes(labels)
-    sums = {name: np.bincount(codes, values).astype(np.float64) for name, values in terms.items()}
+    found = Experiment(kind, roles, _control_label(roles, as_text(arms.keys[str(roles.arm)])), entries)
+    phases = [*roles.phase]
+    for name in layout.phases:
+        if name not in phases and 2 * found.matched([*phases, name]) > found.matched([]):
+            phases.append(name)
+    if phases and not found.matched(phases) and found.matched([]):
+        raise InputError(f"No arm has a control in the same {listing(phases)}, so those are no phases.")
+    _refuse_guessed_phases(found, layout, phases)
+    if (arms.sums["rows"] > 1).any():
+        _refuse_unnamed_phases(found, profiles, layout, request, phases)
+    sums = found.compared(phases).sums | arms.sums
     if roles.row_kind == "estimates" and not roles.n:
         sums["both sizes"] = np.full(len(arms), np.nan)
-    treated, tests = ~_is_arm(arms, roles, control), arms.codes(test)
+    treated, tests = ~found.is_control(arms), arms.codes(found.test)
     sums["no control"] = (_partners(tests, ~treated) < 0).astype(np.float64)
     notes = []
-    if len(entries) > len(arms):
-        unmatched = entries.sums["rows"][~is_control & (partner < 0)].sum()
+    if entries.codes([*roles.label_columns, *phases]).max() >= len(arms):
+        unmatched = arms.sums["rows"][treated].sum() - found.matched(phases)
         notes.append(Note("arms_within_phases", columns=phases, unmatched=int(unmatched)))
     elif not roles.holds_observations and (repeated := arms.sums["rows"] > 1).any():
         notes.append(Note("arms_summed", rows=int(arms.sums["rows"][repeated].sum())))
     if alone := int((~np.isin(tests, tests[treated])).sum()):
         notes.append(Note("control_alone", groups=alone))
-    return replace(arms, sums=arms.sums | sums).take(treated), notes
+    return replace(arms, sums=sums).take(treated), notes
+
+
+def _refuse_guessed_phases(found: Experiment, layout: Layout, phases: list[str]) -> None:
+    """Words may name phases or metrics, and that matters unless the effect is the same for all."""
+    periods = [*found.roles.label_columns, *(name for name in phases if name not in layout.others)]
+    for name in phases:
+        if name in layout.others and found.entries.codes([*periods, name]).max() > found.entries.codes(periods).max():
+            parts = found.compared(phases, apart=(name,))
+            refuse_unlike_effects(found.roles, name, parts.take(~found.is_control(parts)))
+
+
+def _refuse_unnamed_phases(
+    found: Experiment, profiles: Profiles, layout: Layout, request: Request, phases: list[str]
+) -> None:
+    """A column in which the split changes marks the phases of a ramp, or is itself an effect. Only the user knows."""
+    unused = [name for name in (*layout.periods, *layout.others) if name not in phases and profiles[name].classifies]
+    doubtful = []
+    for batch in _batches(unused, profiles):
+        entries = scan(profiles, layout, replace(request, keys=[*dict.fromkeys([*request.keys, *batch])])).entries
+        finer = replace(found, entries=as_observations(entries, layout.bins) if layout.bins else entries)
+        dated = [name for name in layout.periods if profiles[name].complete]  # an order's date has gaps
+        doubtful += [name for name in batch if finer.depends_on(name, phases, is_period=name in dated)]
+    if doubtful:
+        known = [name for name in phases if name not in found.roles.phase]
+        as_phase = " ".join(command({"phase": name}) for name in (*known, doubtful[0]))
+        raise InputError(
+            f"The split between the arms changes with {listing(doubtful)}, and that changes the effects. For the "
+            f"phases of a ramp, give {as_phase}; for what the treatment could have changed, give "
+            f"{' '.join(command({'ignore': name}) for name in doubtful)}."
+        )
+
+
+def _batches(names: list[str], profiles: Profiles) -> Iterator[list[str]]:
+    """Columns with few levels share a pass."""
+    batch: list[str] = []
+    cells = 1
+    for name in names:
+        if batch and cells * len(profiles[name].cells) > _MOST_CELLS:
+            yield batch
+            batch, cells = [], 1
+        batch.append(name)
+        cells *= max(len(profiles[name].cells), 2)
+    if batch:
+        yield batch
 
 
 def _control_label(roles: Roles, labels: "pd.Series[str]") -> str:
@@ -63,29 +199,11 @@ def _control_label(roles: Roles, labels: "pd.Series[str]") -> str:
     return str(found[0])
 
 
-def _is_arm(tally: Tally, roles: Roles, label: str) -> Mask:
-    return (as_text(tally.keys[str(roles.arm)]) == label).to_numpy(dtype=bool)
-
-
 def _partners(codes: Rows, is_control: Mask) -> Rows:
     """For each entry, a control with the same code, or −1."""
     controls = np.full(len(codes), -1)
     controls[codes[is_control]] = np.flatnonzero(is_control)
     return controls[codes]
-
-
-def _shared_phases(candidates: list[str], test: list[str], entries: Tally, is_control: Mask) -> list[str]:
-    """Those that leave most rows a control. A column that describes the arm itself leaves none."""
-
-    def matched(columns: list[str]) -> float:
-        has_control = _partners(entries.codes([*test, *columns]), is_control) >= 0
-        return float(entries.sums["rows"][has_control & ~is_control].sum())
-
-    phases: list[str] = []
-    for name in candidates:
-        if 2 * matched([*phases, name]) > matched([]):
-            phases.append(name)
-    return phases
 
 
 def _as_arm(kind: Kind, roles: Roles, entries: Tally) -> Arm:

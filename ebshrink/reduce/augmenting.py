@@ -30,8 +30,10 @@ def augment(data: object, reduced: Reduced, estimates: Array, file_format: FileF
 
     Where each row is its own group, `reduced` must come from these very rows.
     """
-    if reduced.kind == "wide":
-        raise InputError("Wide data cannot be augmented: a row holds every group, so it has no one estimate.")
+    if reduced.roles.wide:
+        raise InputError(
+            "Wide data cannot be augmented: a row holds many groups or periods, so it has no one estimate."
+        )
     roles = reduced.roles
     named, measured = roles.columns(*COLUMN_ROLES), roles.columns(*MEASURES)
     with open_table(data, file_format, partial(is_header, roles), named=named, measured=measured) as table:
@@ -55,7 +57,12 @@ def _by_label(table: Table, frame: pd.DataFrame, reduced: Reduced) -> Codes:
     for name, fitted in reduced.labels.items():
         at = table.columns.index(found := find_column(str(name), table.columns))
         given = frame.iloc[:, at] if at < frame.shape[1] else pd.Series(frame.index.get_level_values(found))
-        keys.append(_comparable(fitted, tidy(given, table.origin)))
+        given = tidy(given, table.origin)
+        if name == reduced.roles.arm:  # whose spellings may have been merged
+            spellings = {text.casefold(): text for text in fitted.unique() if isinstance(text, str)}
+            twins = given.astype("str").str.casefold().map(spellings)
+            given = given.astype(object).where(given.isin(fitted) | twins.isna(), twins) if spellings else given
+        keys.append(_comparable(fitted, given))
     codes, count = key_codes(keys), len(reduced.labels)
     if codes[count - 1] != count - 1:
         raise InputError("Some fitted labels differ only as text (such as 7 and 007); read the labels as text.")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ebshrink.adjust.rows import MOST_FIXED_LEVELS, CaseRows
+from ebshrink.effects.design import lies_within
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.groups import Groups
 from ebshrink.notes import Note
@@ -15,13 +16,15 @@ from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.reduce import checks
 from ebshrink.reduce.case_mix_outliers import refuse_far_value
 from ebshrink.reduce.case_mix_terms import Adjusters
+from ebshrink.reduce.hints import command
 from ebshrink.reduce.layout import Layout
 from ebshrink.reduce.profiles import Profiles
 from ebshrink.reduce.roles import Kind, Roles
 from ebshrink.reduce.rules import NOT_A_NUMBER
 from ebshrink.reduce.scanning import with_markers
-from ebshrink.tables.labels import as_text, label_order, tidy
+from ebshrink.tables.labels import as_text, case_twins, is_word, label_order, respelled, tidy
 from ebshrink.tables.memory import MemoryTable
+from ebshrink.tables.names import listing
 from ebshrink.tables.table import Request, Table
 from ebshrink.tables.tally import Tally, key_codes
 
@@ -60,11 +63,11 @@ def needs_rows(roles: Roles) -> bool:
 
 
 def read_case_mix(
-    profiles: Profiles, layout: Layout, kind: Kind, first: Request, groups: Tally, totals: Tally
+    profiles: Profiles, layout: Layout, kind: Kind, first: Request, groups: Tally, totals: Tally, *, stored: bool
 ) -> tuple[CaseMix, Tally, list[Note]]:
     """The rows of the `groups` that the `first` pass found, and their tally without any rows that lack an adjuster.
 
-    `totals` are the entries that the first pass left out.
+    `totals` are the entries that the first pass left out. Rows for a `stored` model need not show any effect.
     """
     table, roles, factors = profiles.table, layout.roles, layout.row_factors
     _refuse_unadjustable(roles, kind)
@@ -79,15 +82,21 @@ def read_case_mix(
 
     group = _group_numbers(table, layout, tally, groups, totals)
     for at, name in enumerate(numeric):
-        ends = np.array([tally.least[f"number {at}"].min(), tally.most[f"number {at}"].max()])
-        refuse_far_value(table, roles.group[0], name, numbers[name], ends)
-    levels = {name: _levels(profiles, tally.keys[name]) for name in factors}
+        lowest, highest = (ends[f"number {at}"][group >= 0] for ends in (tally.least, tally.most))
+        refuse_far_value(table, roles.group[0], name, numbers[name], np.array([lowest.min(), highest.max()]))
+    levels, notes = {}, []
+    for name in factors:
+        cells, strict = tally.keys[name], name in roles.adjust and not stored
+        levels[name], on_levels = _levels(profiles, name, cells, tally.sums["rows"] * (group >= 0), strict=strict)
+        notes += on_levels
     codes = np.array([codes for codes, _ in levels.values()], dtype=np.intp).reshape(len(factors), len(tally)).T
     complete = (group >= 0) & (codes >= 0).all(axis=1)
     rows = adjusters.rows(tally, roles, len(groups), group, codes)
     usable = complete & (rows.weight > 0)
     mix = CaseMix(rows if usable.all() else rows[usable], tuple(numeric), {x: levels[x][1] for x in factors})
-    notes = [
+    if roles.time and not stored:
+        _refuse_column_of_periods(mix)
+    notes += [
         Note("numbers_taken_for_labels", column=x)
         for x in roles.adjust
         if x in factors and not profiles.is_categorical(x)
@@ -153,13 +162,41 @@ def _group_numbers(table: Table, layout: Layout, tally: Tally, groups: Tally, to
     return np.where(is_total | (found >= len(groups)), -1, found)[codes]
 
 
-def _levels(profiles: Profiles, cells: pd.Series) -> tuple[Rows, "pd.Index[str]"]:
-    """Each entry's level, or −1 where it has none, and the levels' labels in order."""
+def _levels(
+    profiles: Profiles, name: str, cells: pd.Series, rows: Array, *, strict: bool
+) -> tuple[tuple[Rows, "pd.Index[str]"], list[Note]]:
+    """Each entry's level, or −1 where it has none, and the labels in order of the levels that have `rows`."""
     codes, distinct = pd.factorize(cells)
+    counts = np.bincount(codes + 1, rows, len(distinct) + 1)[1:].astype(np.float64)
     texts = as_text(tidy(pd.Series(distinct), profiles.table.origin))
-    labels = texts[~texts.str.lower().isin(["", *profiles.missing])].drop_duplicates()
+    twins = case_twins(texts)
+    words = [each for each in twins if is_word(each[0])]
+    if strict and (short := [each for each in twins if each not in words]):
+        raise InputError(
+            f"Column {name!r} has the levels {listing(short[0])}, which differ only in letter case. If they are one, "
+            f"spell them alike; if not, give {command({'adjust_factor': name})} in place of --adjust."
+        )
+    texts = respelled(texts, words, counts).astype(str)
+    labels = texts[(counts > 0) & ~texts.str.lower().isin(["", *profiles.missing])].drop_duplicates()
     ordered = pd.Index(labels.iloc[label_order([labels])])
-    return np.append(ordered.get_indexer(pd.Index(texts)), -1)[codes], ordered
+    notes = [Note("spellings_merged", column=name, spellings=each) for each in words[:1]]
+    return (np.append(ordered.get_indexer(pd.Index(texts)), -1)[codes], ordered), notes
+
+
+def _refuse_column_of_periods(mix: CaseMix) -> None:
+    """With `time`, rows are compared within each group's period, where a column such as the day's weather is fixed."""
+    rows = mix.rows
+    fixed = {name: rows.codes[:, at] for at, name in enumerate(mix.levels)}
+    for at, name in enumerate(mix.numeric):
+        spread = 0.0 if rows.scatter is None else rows.scatter[:, at, at].sum()
+        if len(rows.group) and spread <= 1e-10 * rows.weight.sum() * rows.numbers[:, at].var():
+            fixed[name] = key_codes([pd.Series(rows.numbers[:, at].astype(np.float32))])
+    for name, codes in fixed.items():
+        if len(codes) and lies_within(rows.group, codes):
+            raise InputError(
+                f"Column {name!r} has one value for each group in each period, and --adjust compares only rows of the "
+                f"same group and period. Give {command({'covariate': name})} in its place."
+            )
 
 
 def _retallied(groups: Tally, tally: Tally, group: Rows, complete: Mask) -> Tally:

@@ -1,18 +1,16 @@
 """Whole numbers that evidently label classes or raters, so that a slope in them would mean nothing."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
 from ebshrink.effects.design import lies_within
+from ebshrink.reduce.headers import is_identifier
 from ebshrink.reduce.profiles import Profiles
 from ebshrink.reduce.roles import Roles
 from ebshrink.tables.labels import tidy
 from ebshrink.tables.table import SAMPLE_ROWS, Request, Terms
 from ebshrink.tables.tally import key_codes
 
-_IDENTIFIER = re.compile(r"(?i:(?:^|[ _.-])(?:id|code))$|[a-z]I[Dd]$")
 _FEWEST_GROUPS = 3  # two may well have no age in common
 
 
@@ -23,7 +21,7 @@ def numbers_are_labels(name: str, roles: Roles, profiles: Profiles) -> bool:
     known = np.isfinite(numbers)
     if not (known.any() and roles.group) or (numbers[known] % 1).any():
         return False
-    if _IDENTIFIER.search(str(name)):
+    if is_identifier(name):
         return True
     labels = [table.sample(label).iloc[:SAMPLE_ROWS][known] for label in roles.label_columns]
     if not lies_within(key_codes([pd.Series(numbers[known])]), key_codes([tidy(x, table.origin) for x in labels])):

@@ -24,9 +24,8 @@ def refuse_far_value(table: Table, key: str, name: str, notation: Notation, ends
 
     def terms(cells: Cells) -> Terms:
         gap = (cells[name] - middle) / (end - middle)
-        return Terms(
-            {"end": cells.where(cells[name] == end, 1.0, 0.0), "all": cells.where(cells.present(gap), gap * gap, 0.0)}
-        )
+        inside = (cells[name] >= float(ends[0])) & (cells[name] <= float(ends[1]))  # a total lies beyond the rows
+        return Terms({"end": cells.where(cells[name] == end, 1.0, 0.0), "all": cells.where(inside, gap * gap, 0.0)})
 
     sums = table.tally(Request([key], {name: notation}, terms)).sums
     if sums["end"].sum() > _DOMINANT * sums["all"].sum():

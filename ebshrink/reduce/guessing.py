@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from ebshrink.errors import InputError
-from ebshrink.numerics.types import Array
 from ebshrink.reduce import headers, hints
-from ebshrink.reduce.estimates import symmetric_only_in_logs
 from ebshrink.reduce.headers import Reading, histogram_value, is_named, is_unnamed, named_readings
 from ebshrink.reduce.profiles import Profiles
 from ebshrink.reduce.roles import COLUMN_ROLES, ERRORS, Roles
 from ebshrink.tables.names import as_typed, find_column, folded, listing
 from ebshrink.tables.notation import Notation, is_number
-from ebshrink.tables.table import SAMPLE_ROWS
 
 # "t" and "e" are left out, since a "t value" is no arm.
 _ANOTHER_ARM = f"{headers.CONTROL} treatment treated variant b 2"
@@ -23,7 +20,7 @@ _ANOTHER_ARM = f"{headers.CONTROL} treatment treated variant b 2"
 
 def is_header(roles: Roles, names: list[str]) -> bool:
     """Whether a row holds the names that the user gave or, when there are none, names that are known."""
-    wanted = {folded(str(name)) for name in roles.columns(*COLUMN_ROLES)}
+    wanted = {folded(str(name)) for name in (roles.group if roles.wide else roles.columns(*COLUMN_ROLES))}
     if not wanted <= {folded(name) for name in names}:
         return False
     if roles.histogram:
@@ -38,14 +35,23 @@ def free_columns(roles: Roles, profiles: Profiles) -> list[str]:
     return [name for name in free if not (roles.histogram and histogram_value(name) is not None)]
 
 
+def is_period(name: str, profiles: Profiles) -> bool:
+    """Whether a column holds periods, by its name or by its cells."""
+    return not profiles[name].nested and (is_named(name, headers.PERIOD_NAMES) or profiles[name].dates)
+
+
 def resolve(roles: Roles, profiles: Profiles, *, stored: bool) -> Roles:
     """Complete roles, spelled as in the header. `stored` ones, of a fitted model, are complete already."""
     columns = profiles.table.columns
+    if stored:  # new data need not have what the fitted data's reader ignored
+        roles = replace(roles, ignore=tuple(name for name in roles.ignore if name in columns))
     roles = roles.renamed(lambda name: find_column(name, columns))
     if not roles.kind:
         roles = _with_group(_with_measurements(roles, profiles), profiles)
     elif not stored and not roles.arm and (roles.time or (roles.holds_observations and roles.sigma is None)):
         roles = _with_group(roles, profiles)  # these mean nothing without one
+    if roles.se and not (stored or roles.ratio or roles.arm or is_named(str(roles.value), headers.RATIOS)):
+        _refuse_unstated_ratio({"value": str(roles.value), "se": roles.se}, free_columns(roles, profiles), profiles)
     if roles.time and not (roles.group or roles.arm):
         raise InputError("--time follows each group over the periods, so it needs --group.")
     return roles
@@ -54,7 +60,10 @@ def resolve(roles: Roles, profiles: Profiles, *, stored: bool) -> Roles:
 def _with_group(roles: Roles, profiles: Profiles) -> Roles:
     labels = [] if roles.group else label_candidates(roles, profiles)
     if roles.arm:  # a test's label comes with each of its arms
-        labels = [name for name in labels if profiles[name].repeats and not is_named(name, headers.PERIOD_NAMES)]
+        labels = [name for name in labels if profiles[name].repeats and not is_period(name, profiles)]
+    elif roles.time and not profiles[roles.time].cells.total() > len(profiles[roles.time].cells):
+        # No period has two rows, so this is one series, and a column that varies only describes its periods.
+        labels = [name for name in labels if len(profiles[name].cells) == 1]
     return replace(roles, group=(labels[0],)) if len(labels) == 1 else roles
 
 
@@ -96,18 +105,14 @@ def _named(columns: list[str], words: str) -> list[str]:
     return [name for name in columns if is_named(name, words)]
 
 
-def _first_numbers(profiles: Profiles, name: str, *, whole: bool = False) -> Array:
-    return profiles.notation(name, whole=whole).read_all(profiles[name].sample.head(SAMPLE_ROWS))
-
-
 def _yields(reading: Reading, other: Reading, profiles: Profiles) -> bool:
     """Whether another reading says all that this one does: it adds a control arm, or the counts behind a rate."""
     if set(reading.values()) < set(other.values()):
         return True
     if reading.keys() != {"value", "trials"} or "successes" not in other or other["trials"] != reading["trials"]:
         return False
-    rate = _first_numbers(profiles, reading["value"])
-    successes, trials = (_first_numbers(profiles, other[role], whole=True) for role in ("successes", "trials"))
+    rate = profiles.first_numbers(reading["value"])
+    successes, trials = (profiles.first_numbers(other[role], whole=True) for role in ("successes", "trials"))
     total = (2 * trials == np.nansum(trials)) & (len(trials) > 2)  # whose rate may be a sum or a plain average
     compared = (trials > 0) & ~total
     exact = successes[compared] / trials[compared]
@@ -136,13 +141,19 @@ def _words(name: str) -> str:
 
 def _refuse_unstated_ratio(reading: Reading, free: list[str], profiles: Profiles) -> None:
     """Tables of odds ratios give the standard error of the logarithm, and only their limits show it."""
-    limits = [*_named(free, headers.LOWER)[:1], *_named(free, headers.UPPER)[:1]]
-    if len(limits) == 2 and symmetric_only_in_logs(*(_first_numbers(profiles, x) for x in (reading["value"], *limits))):
+    numbers = [name for name in free if name != reading["value"] and profiles[name].numeric]
+    for found in hints.of_ratios([reading["value"]], numbers, profiles):
+        limits = [found["ci_lower"], found["ci_upper"]]
         problem = f"The limits in {listing(limits)} are symmetric only in logarithms, as a ratio's are"
-        of_ratio = {"value": reading["value"], "ci_lower": limits[0], "ci_upper": limits[1], "ratio": ""}
-        raise hints.undecided(
-            problem, [of_ratio, *([] if "ci_lower" in reading else [reading])], profiles.table.columns
-        )
+        unless = "" if "ci_lower" in reading else f" (if they do not belong to {reading['value']!r}, --ignore one)"
+        raise hints.undecided(problem + unless, [found], profiles.table.columns)
+
+
+def _likely_group(labels: list[str], profiles: Profiles) -> str:
+    """The first label or, if it names most rows and so is meant to name each, the one that best tells them apart."""
+    if not labels or profiles[labels[0]].repeats:
+        return next(iter(labels), hints.ANY)
+    return max(labels, key=lambda name: (not is_period(name, profiles), len(profiles[name].cells)))
 
 
 def _one_number_column(roles: Roles, free: list[str], profiles: Profiles) -> Reading:
@@ -154,7 +165,7 @@ def _one_number_column(roles: Roles, free: list[str], profiles: Profiles) -> Rea
         raise InputError(f"The first row ({listing(columns)}) looks like data; add a header, or give --value.")
     if len(numbers) == 1 and (roles.group or roles.arm or len(labels) == 1 or (roles.sigma and not labels)):
         return {"value": numbers[0]}
-    group = {"group": next(iter([*roles.group, *labels]), hints.ANY)}
+    group = {"group": roles.group[0] if roles.group else _likely_group(labels, profiles)}
     likely = [group | reading for reading in hints.likely(numbers, profiles)]
-    wide = [{"wide": ""}] if len(numbers) > 2 and not roles.group and not {"ratio"} & likely[0].keys() else []
+    wide = [{"wide": ""}] if len(numbers) > 2 and not roles.group and not {"ratio", "wide"} & likely[0].keys() else []
     raise hints.undecided("The header does not say what the columns are", [*likely, *wide], columns)

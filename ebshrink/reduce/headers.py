@@ -67,6 +67,11 @@ def is_named(column: str, words: str) -> bool:
     return folded(column) in words.split()
 
 
+def is_identifier(name: str) -> bool:
+    """Whether a name ends in "id" or "code"."""
+    return re.search(r"(?i:(?:^|[ _.-])(?:id|code))$|[a-z]I[Dd]$", name) is not None
+
+
 def is_unnamed(name: str) -> bool:
     """An index that was saved with the data."""
     return fits("column [0-9]+|Unnamed: [0-9]+|__index_level_0__", name)

@@ -7,7 +7,7 @@ from functools import partial
 from ebshrink.errors import InputError
 from ebshrink.reduce import headers
 from ebshrink.reduce.case_mix_labels import numbers_are_labels
-from ebshrink.reduce.guessing import free_columns, label_candidates
+from ebshrink.reduce.guessing import free_columns, is_period, label_candidates
 from ebshrink.reduce.profiles import Profiles
 from ebshrink.reduce.roles import COLUMN_ROLES, MEASURES, Roles
 from ebshrink.reduce.terms import WHOLE, row_terms
@@ -33,6 +33,8 @@ class Layout:
     own_labels: list[str]  # those that a row keeps when it is its own group
     captions: dict[str, frozenset[str]]  # other columns in which a row may call itself a total
     phases: list[str]  # columns within which arms may be compared, or a total may add up
+    periods: list[str]  # columns with no role that hold periods, by their names or their cells
+    others: list[str]  # the other columns with no role that could tell a group's rows apart
 
     @property
     def each_row(self) -> bool:
@@ -61,6 +63,7 @@ class Layout:
             ordered=not observations or roles.sigma is not None or self.each_row,
             captions=self.captions,
             heading=first if first in self.captions and not observations else None,
+            days=[name for name in (*roles.phase, *self.periods) if roles.arm and profiles[name].timestamps],
         )
 
     def _notation(self, name: str, profiles: Profiles) -> Notation:
@@ -78,7 +81,7 @@ class Layout:
 def lay_out(roles: Roles, profiles: Profiles, categorical: tuple[str, ...] | None) -> Layout:
     """`categorical` names the covariates and adjusters that a stored model took for factors."""
     for name in roles.columns(*COLUMN_ROLES):
-        if profiles[name].nested:
+        if profiles[name].nested and name not in roles.ignore:
             raise InputError(f"Column {name!r} holds lists or records, but it must hold numbers, text or dates.")
 
     def is_categorical(name: str) -> bool:
@@ -92,10 +95,16 @@ def lay_out(roles: Roles, profiles: Profiles, categorical: tuple[str, ...] | Non
     numeric = [name for name in roles.covariate if name not in factors]
     constants = list(dict.fromkeys([*numeric, *roles.columns("target_column", "truth")]))
     free = free_columns(roles, profiles)
-    captions, shows_totals = _captions(roles, profiles, [*free, *row_factors])
-    phases = _phases(roles, profiles, free) if roles.arm or shows_totals else []
+    captions, shows_totals = _captions(roles, profiles, [*free, *roles.phase, *roles.ignore, *row_factors])
+    # Observations of one arm are averaged whatever else their rows say.
+    telling = free if roles.arm or shows_totals or (roles.group and not roles.holds_observations) else []
+    periods = [name for name in telling if is_period(name, profiles)]
+    others = [name for name in telling if name not in periods and (profiles[name].classifies or profiles[name].worded)]
+    others.sort(key=lambda name: not profiles[name].worded)
+    phases = _phases(roles, profiles, periods, others) if roles.arm or shows_totals else []
     own_labels = [] if roles.group or roles.arm else _own_labels(roles, profiles)
-    return Layout(roles, factors, row_factors, constants, _bins(roles, profiles), own_labels, captions, phases)
+    bins = _bins(roles, profiles)
+    return Layout(roles, factors, row_factors, constants, bins, own_labels, captions, phases, periods, others)
 
 
 def _captions(roles: Roles, profiles: Profiles, others: list[str]) -> tuple[dict[str, frozenset[str]], bool]:
@@ -110,13 +119,18 @@ def _captions(roles: Roles, profiles: Profiles, others: list[str]) -> tuple[dict
     return leading | dict.fromkeys(searched, SUM_SPELLINGS), bool(shown)
 
 
-def _phases(roles: Roles, profiles: Profiles, free: list[str]) -> list[str]:
-    """Periods and, where each row sums up an arm, any other label. A timestamp is no phase, since it never repeats."""
-    any_label = roles.arm and not roles.holds_observations
-    found = [
-        name for name in free if headers.is_named(name, headers.PERIOD_NAMES) or (any_label and profiles[name].worded)
-    ]
-    return [name for name in found if profiles[name].repeats and not profiles[name].nested]
+def _phases(roles: Roles, profiles: Profiles, periods: list[str], others: list[str]) -> list[str]:
+    """Those that the user or the header names, or else the table's one column of dates, if every row has one.
+
+    Where each row sums up an arm, any words that classify the rows are phases too.
+    """
+    named = [name for name in periods if headers.is_named(name, headers.PERIOD_NAMES)]
+    complete = len(periods) == 1 and profiles[periods[0]].complete
+    dated = [name for name in named or (periods if complete else []) if profiles[name].classifies]
+    if roles.holds_observations or not roles.arm:
+        return [*roles.phase] or dated
+    worded = [name for name in (*periods, *others) if profiles[name].worded and profiles[name].classifies]
+    return list(dict.fromkeys([*(roles.phase or dated), *worded]))
 
 
 def _own_labels(roles: Roles, profiles: Profiles) -> list[str]:

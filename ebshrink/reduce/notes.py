@@ -47,7 +47,7 @@ def on_notation(profiles: Profiles, request: Request, roles: Roles) -> Iterator[
     for name, notation in request.numbers.items():
         if not (profiles.stated_decimal or profiles[name].decimal):
             doubtful = [cell for cell in profiles[name].texts if notation.thousands in cell and fits(AMBIGUOUS, cell)]
-            for cell in doubtful[:1]:
+            for cell in [cell for cell in doubtful if np.isfinite(notation.read(cell))][:1]:
                 yield Note("thousands_mark", cell=cell.strip(), column=name, number=notation.read(cell))
 
 

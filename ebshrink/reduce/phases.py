@@ -97,10 +97,10 @@ def _equivalent_table(sums: Mapping[str, Array], rates: Array, trials: Array, ef
     """
     weight = sums["phase weight"]
     share = trials[0] / trials.sum(axis=0)
-    stratified = {name: sums[name] / weight for name in _rate_products(*rates, share)}
+    stratified = {name: sums[name] / weight for name in _rate_products(rates[0], rates[1], share)}
     if effect == "log-odds":  # an odds ratio of averaged rates would lie too near 1
         rates = _rates_with(stratified["ahead"], stratified["behind"], common=rates.sum(axis=0) > 1)
-    scale = _unit_variance(_rate_products(*rates, share), effect) / _unit_variance(stratified, effect)
+    scale = _unit_variance(_rate_products(rates[0], rates[1], share), effect) / _unit_variance(stratified, effect)
     return rates, trials * np.where(np.isfinite(scale) & (scale > 0), scale, 1.0)
 
 
@@ -108,8 +108,8 @@ def _rates_with(ahead: Array, behind: Array, common: Mask) -> Array:
     """The two rates that give these chances. They solve a quadratic, whose other root is for `common` successes."""
     chances = np.array([ahead, behind])
     middle = 1 + chances - chances[::-1]
-    rare = np.nan_to_num(2 * chances / (middle + np.sqrt(np.maximum(middle**2 - 4 * chances, 0))))
-    return np.where(common, 1 - rare[::-1], rare)
+    rare: Array = np.nan_to_num(2 * chances / (middle + np.sqrt(np.maximum(middle**2 - 4 * chances, 0))))
+    return np.asarray(np.where(common, 1 - rare[::-1], rare))
 
 
 def _unit_variance(means: Mapping[str, Array], effect: str) -> Array:

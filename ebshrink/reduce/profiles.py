@@ -9,11 +9,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from ebshrink.numerics.types import Array
+from ebshrink.tables.labels import cell_text
 from ebshrink.tables.notation import (
     AMBIGUOUS,
+    MARKER,
     MISSING,
     NO,
     UNREADABLE,
+    WITHHELD,
     YES,
     Notation,
     decimal_marks,
@@ -21,20 +25,26 @@ from ebshrink.tables.notation import (
     holds_numbers,
     is_number,
 )
-from ebshrink.tables.table import SAMPLE_ROWS, Table
+from ebshrink.tables.table import SAMPLE_ROWS, TIME_OF_DAY, Table
 
-# What publishers print in place of a number that they lack or withhold.
-_WITHHELD = (
-    "(?i:not[ _](?:available|applicable|reported|shown|calculated|published|disclosed)|unavailable|no data|missing"
-    "|(?:data )?(?:suppressed|withheld|masked|redacted)|privacysuppressed|supp|unreliable|unknown|too (?:few|small).*"
-    "|insufficient.*|n[.]a[.]?|n[.]?[dr][.]?|[dp]s|[scx]|[(](?:[a-z]|na)[)]|\\[[a-z]\\]|[*†‡#^~?:…]+|[.]{2,}|-{2,})"
+_YEAR, _DAY, _MONTH_NAME = "(?:19|20)[0-9]{2}", "[0-9]{1,2}", "[^0-9 .,/-]{3,10}"
+_DATE_FORMS = (
+    f"{_YEAR}(?:[-/. ]?[QWM]?{_DAY}){{0,2}}",  # 2024-03-01, 2024Q1
+    f"{_DAY}[-/.]{_DAY}[-/.][0-9]{{2,4}}",  # 01.03.2024
+    f"{_DAY}[ .-]*{_MONTH_NAME}[ .-]*[0-9]{{2,4}}",  # 1 Mar 2024
+    f"{_MONTH_NAME}[ .,-]+{_DAY},? {_YEAR}",  # March 1, 2024
+    f"(?:(?i:jan|feb|m[aä]r|apr|ma[iy]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[a-z]*[ .,-]+|Q?{_DAY}[-/. ]){_YEAR}",  # 3/2024
 )
-# These may stand for zero or a small number. Leaving them out of a group's observations would raise its mean.
-_SMALL = "[-–—]|[nN]? ?(?:<=?|≤) ?[0-9]+"
-_ANY_MARKER = f"{_WITHHELD}|{_SMALL}"
+_DATE = f" *(?:{'|'.join(_DATE_FORMS)}),?(?:{TIME_OF_DAY})? *"
+_DATE_AS_NUMBER = f"{_YEAR}(?:(?:0[1-9]|1[0-2])(?:[0-3][0-9])?)?"
 # Even steps could fall in with a table's own cycle of rows; steps of the golden ratio cannot.
 _SPREAD = np.arange(2 * SAMPLE_ROWS) * (5**0.5 - 1) / 2 % 1
 _LONGEST_LABELS = 200  # characters, on average
+
+
+def is_date(text: str) -> bool:
+    """Whether it is a year, a quarter, a month, a week, a day or a timestamp. Which one is not settled here."""
+    return fits(_DATE_AS_NUMBER if is_number(text) else _DATE, text)
 
 
 @dataclass(frozen=True)
@@ -49,14 +59,17 @@ class Profile:
         if not isinstance(cell, str):
             return False
         text = cell.strip()
-        return text.lower() in self.missing or fits(_WITHHELD if observed else _ANY_MARKER, text)
+        return text.lower() in self.missing or fits(WITHHELD if observed else MARKER, text)
+
+    @cached_property
+    def _spread(self) -> pd.Series:
+        size = len(self.sample)
+        return self.sample.iloc[np.unique((_SPREAD * size).astype(np.intp)) if size > len(_SPREAD) else slice(None)]
 
     @cached_property
     def cells(self) -> Counter[object]:
         """The cells that are not empty, from all along the sample."""
-        size = len(self.sample)
-        spread = self.sample.iloc[np.unique((_SPREAD * size).astype(np.intp)) if size > len(_SPREAD) else slice(None)]
-        counts = Counter(cell if cell.__hash__ else str(cell) for cell in spread.dropna().tolist())
+        counts = Counter(cell if cell.__hash__ else str(cell) for cell in self._spread.dropna().tolist())
         return Counter({cell: n for cell, n in counts.items() if not (isinstance(cell, str) and fits(MISSING, cell))})
 
     @cached_property
@@ -105,6 +118,29 @@ class Profile:
         """Whether its values come twice or more, on average."""
         return 2 * len(self.cells) <= self.cells.total()
 
+    @property
+    def complete(self) -> bool:
+        """Whether no cell is empty."""
+        return self.cells.total() == len(self._spread)
+
+    @cached_property
+    def dates(self) -> bool:
+        """Whether it holds dates, timestamps or years, by its cells alone. A few may be words, such as "Total"."""
+        return sum(n for cell, n in self.cells.items() if is_date(cell_text(cell))) > 0.8 * self.cells.total()
+
+    @cached_property
+    def timestamps(self) -> bool:
+        """Whether it holds dates with times that are not whole hours."""
+        return self.dates and any(fits("[^:]*:(?:00:)?0?[1-9].*", cell_text(cell)) for cell in self.cells)
+
+    @cached_property
+    def classifies(self) -> bool:
+        """Whether it could sort rows into kinds: it holds dates, or words or whole numbers that repeat."""
+        if self.nested or not self.cells:
+            return False
+        fractions = self.numeric and any(0 < Notation().read(cell) % 1 < 1 for cell in self.cells)
+        return self.dates or (self.repeats and not fractions)
+
     @cached_property
     def percent(self) -> bool:
         return 2 * sum("%" in cell for cell in self.texts) > sum(not fits(" *0[.,]?0* *", cell) for cell in self.texts)
@@ -147,6 +183,10 @@ class Profiles(dict[str, Profile]):
             notation = replace(notation, markers=frozenset(x for x in marked if notation.read(x) == UNREADABLE))
         sentinels = map(Notation(notation.decimal, percent=notation.percent).read, sorted(self.missing))
         return replace(notation, sentinels=tuple(filter(math.isfinite, sentinels)))
+
+    def first_numbers(self, name: str, *, whole: bool = False) -> Array:
+        """A column's first cells, as numbers."""
+        return self.notation(name, whole=whole).read_all(self[name].sample.head(SAMPLE_ROWS))
 
     def is_categorical(self, name: str) -> bool:
         """Whether a covariate is text. Digits count as text where they are evidently codes."""

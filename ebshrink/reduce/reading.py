@@ -18,6 +18,7 @@ from ebshrink.reduce.guessing import is_header, resolve
 from ebshrink.reduce.layout import Layout, lay_out
 from ebshrink.reduce.profiles import Profiles
 from ebshrink.reduce.reduced import Reduced
+from ebshrink.reduce.repeats import check_repeated_rows
 from ebshrink.reduce.roles import COLUMN_ROLES, ERRORS, MEASURES, Kind, Roles
 from ebshrink.reduce.rules import NOT_AN_OUTCOME
 from ebshrink.reduce.scanning import scan
@@ -47,11 +48,14 @@ def reduce_table(
         if not table.columns or table.sample(table.columns[0]).empty:
             raise InputError("The table has no data rows.")
         if roles.wide:
-            long, width, remarks = stack(profiles)
+            long, long_roles, width, remarks = stack(roles, profiles)
             profiles = Profiles(long, file_format.decimal, file_format.missing)
-            layout = lay_out(Roles(group=("group",), value="value", sigma=roles.sigma), profiles, None)
-            reduced = _reduce(profiles, layout, "rows", row="cell")
-            reduced = replace(reduced, kind="wide", roles=roles, rows=reduced.rows // width)
+            reduced = _reduce(profiles, lay_out(long_roles, profiles, None), kind if roles.group else "rows", "cell")
+            reduced = replace(reduced, rows=reduced.rows // width)
+            if roles.group:
+                reduced = replace(reduced, roles=replace(long_roles, ignore=roles.ignore))
+            else:
+                reduced = replace(reduced, kind="wide", roles=roles)
         else:
             layout = lay_out(resolve(roles, profiles, stored=bool(kind)), profiles, categorical if kind else None)
             remarks = [] if roles.kind and not roles.histogram else list(notes.on_guess(layout, profiles))
@@ -72,14 +76,18 @@ def _reduce(profiles: Profiles, layout: Layout, stored_kind: Kind | None, row: s
     if roles.columns(*ERRORS):
         checks.refuse_repeats(table, roles, tally)
         remarks += [] if stored_kind else check_scale(roles, tally)
+    elif not (roles.holds_observations or roles.histogram):
+        check_repeated_rows(profiles, layout, request, entries, tally)
     if roles.arm:
-        tally, on_arms = against_control(kind, layout, entries, tally)
+        tally, on_arms = against_control(kind, profiles, layout, request, entries, tally)
         remarks += on_arms
     if kind != "estimates" and (roles.holds_observations or roles.histogram) and not layout.each_row:
         tally = tally.take(label_order(tally.keys[name] for name in roles.label_columns))
     case_mix = None
     if needs_rows(roles):
-        case_mix, tally, on_mix = read_case_mix(profiles, layout, kind, request, tally, left_out)
+        case_mix, tally, on_mix = read_case_mix(
+            profiles, layout, kind, request, tally, left_out, stored=bool(stored_kind)
+        )
         remarks += on_mix
     row_numbers = number_rows(tally, left_out) if layout.each_row else None
     labels, index = result_labels(tally, layout, row_numbers), pd.RangeIndex(len(tally))

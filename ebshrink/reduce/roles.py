@@ -11,7 +11,7 @@ from ebshrink.settings import is_number, require_flags
 Kind = Literal["rows", "binary", "estimates", "summaries", "proportions", "rates", "ratios", "two-arm", "wide"]
 EFFECTS = ("difference", "relative", "log-ratio", "log-odds")
 
-LISTS = ("group", "within", "by", "covariate", "factor", "adjust", "adjust_factor")
+LISTS = ("group", "within", "by", "covariate", "factor", "adjust", "adjust_factor", "phase", "ignore")
 LABELS = ("by", "within", "group", "arm", "time")
 ERRORS = ("se", "variance", "ci_lower", "ci_upper", "moe")
 MEASURES = (
@@ -44,6 +44,8 @@ _FORMS: tuple[tuple[Kind, str, str], ...] = (
     ("two-arm", "value sd n control_value control_sd control_n", "effect"),
     ("rows", "histogram", "sigma arm"),
     ("wide", "wide", "sigma"),
+    ("rows", "wide value", "sigma"),
+    ("rates", "wide events", ""),
 )
 
 
@@ -68,6 +70,8 @@ class Roles:
     factor: tuple[str, ...] = ()
     adjust: tuple[str, ...] = ()
     adjust_factor: tuple[str, ...] = ()
+    phase: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
     target_column: str | None = None
     truth: str | None = None
     value: str | None = None
@@ -123,12 +127,21 @@ class Roles:
             object.__setattr__(self, "control", str(self.control))
         if self.effect not in (None, *EFFECTS):
             raise InputError(f"--effect must be one of {', '.join(EFFECTS)}, not {self.effect!r}.")
-        if self.wide and (given := {role for role in COLUMN_ROLES if self.columns(role)}):
-            raise InputError(f"--wide makes every column a group, so it cannot be used with {_listed(given)}.")
-        self._refuse_shared_column(*LABELS, *MEASURES, "adjust", "adjust_factor")
+        if self.wide:
+            self._check_wide()
+        if self.phase and not self.arm and self.kind not in (None, "two-arm"):
+            raise InputError("--phase is for comparing two arms; to combine rows across a column, give --ignore.")
+        self._refuse_shared_column(*LABELS, *MEASURES, "adjust", "adjust_factor", "phase", "ignore")
         self._refuse_shared_column("covariate", "factor", "adjust", "adjust_factor")
         if (self.is_two_arm or self.histogram) and (self.adjust or self.adjust_factor):
             raise InputError("--adjust needs the rows behind each group, so it cannot take two arms or a histogram.")
+
+    def _check_wide(self) -> None:
+        given = {role for role in COLUMN_ROLES if self.columns(role)}
+        if given and not self.group:
+            raise InputError(f"--wide makes every column a group, so it cannot be used with {_listed(given)}.")
+        if len(self.group) > 1 or given - {"group", "time", "value", "events", "ignore"}:
+            raise InputError("--wide with one --group takes only --time, --ignore, and --value or --events.")
 
     def _refuse_shared_column(self, *roles: str) -> None:
         seen: dict[str, str] = {}
@@ -185,6 +198,7 @@ class Roles:
         given |= {name for name in ("sigma", "input_level", *_FLAGS) if getattr(self, name)}
         given |= {"effect"} if self.effect and not self.arm else set()
         forms = [(kind, set(needs.split()), set(f"{needs} {extras}".split())) for kind, needs, extras in _FORMS]
+        forms = [form for form in forms if self.wide or "wide" not in form[1]]
         fitting = [(kind, needs - given) for kind, needs, allowed in forms if given <= allowed]
         if not fitting:
             nearest = max((allowed for _, _, allowed in forms), key=lambda form: len(form & given))

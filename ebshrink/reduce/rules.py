@@ -58,7 +58,7 @@ def _of_counts(roles: Roles, given: dict[str, Column]) -> Iterator[tuple[Column,
     for count, size in (("successes", "trials"), ("control_successes", "control_trials")):
         if count in given:
             yield given[count] > given[size], "but there cannot be more successes than trials", f"{count} {size}"
-    if "events" in given:
+    if "events" in given and not roles.wide:
         size = "exposure" if roles.exposure else "expected"
         yield (given["events"] > 0) & (given[size] == 0), "but events need some exposure", f"events {size}"
     if "value" not in given:

@@ -25,7 +25,7 @@ def sufficient_statistics(kind: Kind, roles: Roles, tally: Tally) -> Groups:
         successes = _counts_behind_rates(sums["successes"], sums["trials"]) if roles.value else sums["successes"]
         return Proportions(snapped(successes), sums["trials"].round(), **_repeated_rows(sums))
     if kind in ("rates", "ratios"):
-        size = sums["exposure" if roles.exposure else "expected"].copy()
+        size = sums["expected" if roles.expected else "exposure"].copy()
         return Rates(snapped(sums["events"]), size, **({} if roles.value else _repeated_rows(sums)))
     if tally.mean is None:
         return stated_estimates(roles, tally)

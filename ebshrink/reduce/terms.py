@@ -28,6 +28,8 @@ def row_terms(roles: Roles, constants: Sequence[str], bins: Sequence[str], cells
         terms = _two_arm_terms(given, cells)
     elif roles.value and roles.expected:
         terms = _count_terms({"events": given["value"], "expected": given["expected"]}, cells)
+    elif given.keys() == {"events"}:  # in a wide table, each period is a unit of exposure
+        terms = _count_terms(given | {"exposure": 0 * given["events"] + 1}, cells)
     elif given.keys() & COUNTED:
         terms = _count_terms(given, cells)
     else:

@@ -12,11 +12,13 @@ from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.reduce.layout import Layout
 from ebshrink.reduce.terms import COUNTED
 from ebshrink.tables.captions import DECLARED, contains, says_total
+from ebshrink.tables.table import SAMPLE_ROWS
 from ebshrink.tables.tally import DECLARED_TOTAL, Codes, Tally, key_codes
 
 # "Team Totals" or "North Total". Real names look like this too, so one that does not add up is not remarked on.
 _MENTION = r"(?:^| )(?i:(?:sub-?)?totals?|ergebnis|gesamt|summe)(?:$|[ :])"
 _LEVELS = (1, 2, 3)  # subtotals and totals that share a label add up to so many times the rest
+_LEAST_ODDS = 1000  # against any row of a table adding up by chance
 
 Family = tuple[Rows, Codes, Codes]  # some suspects, the code of each, and the code of every entry
 
@@ -51,8 +53,45 @@ def find_totals(tally: Tally, layout: Layout) -> tuple[Mask, Mask]:
     if roles.group and captioned.any():  # the corner where a row of totals meets a column of them
         codes = tally.codes(roles.label_columns)
         totals |= captioned & np.isin(codes, codes[totals & ~captioned])
+    if group and (roles.value is None or roles.control_n):
+        while (found := _unnamed_totals(tally, ways[0], ~totals, roles.columns("by", "arm", "time"))).any():
+            totals |= found
     called = captioned | any_of(exact[name] for name in naming)
     return totals, called & (tally.sums["rows"] == 1) & ~totals
+
+
+def _unnamed_totals(tally: Tally, quantities: list[Array], data: Mask, strata: list[str]) -> Mask:
+    """The rows, whatever their labels, that equal the sum of the rows next to them or of all others in their stratum.
+
+    Small or round counts do that by chance, so it must be unlikely even in a table of this length.
+    """
+    found, at = np.zeros(len(tally), dtype=bool), np.flatnonzero(data)
+    if len(quantities) < 2 or len(at) < 3:
+        return found
+    cells = np.array([each[at] for each in quantities])
+    if not (np.isfinite(cells).all() and (cells >= 0).all()):
+        return found
+    steps = np.gcd.reduce(np.minimum(cells[:, :SAMPLE_ROWS], 2.0**62).astype(np.int64), axis=1).clip(1)
+    # Given the size, each other quantity is a sum with Poisson noise at least, whose likeliest value has this chance.
+    size = int(cells.sum(axis=1).argmax())
+    odds = np.sqrt(np.maximum(2 * np.pi * np.delete(cells / steps[:, None], size, axis=0), 1)).prod(axis=0)
+    rows = np.flatnonzero((odds * cells[size] / steps[size] > _LEAST_ODDS * len(at)) & (tally.sums["rows"][at] == 1))
+    if not rows.size:
+        return found
+    own, codes = cells[:, rows], tally.codes(strata)[at]
+    running = np.pad(cells.cumsum(axis=1), ((0, 0), (1, 0)))
+    slack = 1e-13 * running[:, -1:]
+    below = np.searchsorted(running[size], running[size, rows + 1] + own[size] - slack[size]).clip(max=len(at))
+    above = np.searchsorted(running[size], running[size, rows] - own[size] + slack[size], side="right").clip(1) - 1
+    others = np.array([np.bincount(codes, each) for each in cells])[:, codes[rows]] - own
+    for total, parts in (
+        (running[:, below] - running[:, rows + 1], below - rows - 1),
+        (running[:, rows] - running[:, above], rows - above),
+        (others, np.bincount(codes)[codes[rows]] - 1),
+    ):
+        unlikely = odds[rows] * own[size] / steps[size] > _LEAST_ODDS * len(at) * parts
+        found[at[rows]] |= (np.abs(total - own) <= slack).all(axis=0) & (parts > 1) & unlikely
+    return found
 
 
 def _captioned(tally: Tally, columns: int) -> Mask:
@@ -118,6 +157,9 @@ def _adds_up(tally: Tally, ways: list[list[Array]], family: Family, data: Mask, 
         total, size, parts, fractions = np.array(
             [[summed(each), summed(np.abs(each)), summed(each != 0), summed(each % 1)] for each in quantities]
         ).swapaxes(0, 1)
+        if len(quantities) == 2:  # parts that all have the whole's size, as causes of death have, add up in count alone
+            shared = called & np.isclose(stated[1] / own * summed(tally.sums["used"]), total[1], rtol=1e-9, atol=0)
+            stated[1] = np.where(shared, total[1], stated[1])
         telling = (parts.max(axis=0) >= np.where(called, 1, 2)) & np.isfinite(size).all(axis=0)
         for multiple in multiples:
             # Fractions are often rounded for display after they were summed.

@@ -4,6 +4,7 @@ import datetime
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any, cast
@@ -11,6 +12,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
+from ebshrink.numerics.types import Array
 from ebshrink.tables.formulas import GUARDED
 from ebshrink.tables.notation import PLAIN, fits
 from ebshrink.tables.table import Origin
@@ -68,6 +70,32 @@ def tidy(labels: pd.Series, origin: Origin) -> pd.Series:
     if not joined.isascii() or joined.count("\0") > len(texts) + 1 or any(x in joined for x in ("\0 ", " \0", "\0'")):
         texts = [tidy_text(text, guarded=origin.guarded) for text in texts]
     return pd.Series([text or None for text in texts], dtype="str")
+
+
+def case_twins(labels: pd.Series) -> list[list[str]]:
+    """The sets of labels that differ only by being in capitals, in small letters or capitalised."""
+    if labels.dtype.kind in "biufmM":
+        return []
+    spellings = defaultdict(list)
+    for text in sorted(cell for cell in labels.dropna().unique() if isinstance(cell, str)):
+        if text in (text.lower(), text.upper(), text.title(), text.capitalize()):
+            spellings[text.casefold()].append(text)
+    return [twins for twins in spellings.values() if len(twins) > 1]
+
+
+def is_word(text: str) -> bool:
+    """Whether letter case means nothing in it, as it may in a short code such as the genotypes AA, Aa and aa."""
+    return len(set(filter(str.isalpha, text.casefold()))) > 2
+
+
+def respelled(labels: pd.Series, twins: list[list[str]], rows: Array) -> pd.Series:
+    """Each set of twins in the spelling that most rows have."""
+    if not twins:
+        return labels
+    labels = labels.astype(object)
+    counts = pd.Series(rows).groupby(labels.to_numpy(), sort=False).sum().to_dict()
+    usual = {text: max(each, key=counts.__getitem__) for each in twins for text in each}
+    return labels.mask(labels.isin(list(usual)), labels.map(usual))
 
 
 def label_order(keys: Iterable[pd.Series]) -> Codes:

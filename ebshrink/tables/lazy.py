@@ -41,7 +41,7 @@ class LazyTable:
     def tally(self, request: Request) -> Tally:
         query = build_query(self.rows, self._aliases, request, self.cast)
         if request.each_row:
-            return query.each_row(self.collect)
+            return query.each_row(self.collect, request.most_rows)
         typical = self._typical(request)
         tally = query.by_group(self.collect, typical)
         if tally.mean is None:
@@ -61,7 +61,7 @@ class LazyTable:
         found = self.collect(self.rows.filter(nw.col("position") == position))
         return self.place(position), {name: found[alias].iloc[0] for name, alias in self._aliases.items()}
 
-    def stacked(self, names: Sequence[str], caption: str | None) -> "LazyTable":
+    def stacked(self, names: Sequence[str], caption: str | None, columns: list[str]) -> "LazyTable":
         schema = self.rows.collect_schema()
         numeric = all(is_number_type(schema[self._aliases[name]]) for name in names)
         # DuckDB drops nulls when it unpivots, and its first version takes a NaN constant for one.
@@ -70,11 +70,10 @@ class LazyTable:
         kept = ["position", *([self._aliases[caption]] if caption else [])]
         long = self.rows.select(*kept, **cells).unpivot(list(cells), index=kept, variable_name="at")
         group = nw.col("at").replace_strict(list(cells), list(names), default="", return_dtype=nw.String)
-        columns = {"caption": nw.col(kept[-1])} if caption else {}
-        columns |= {"group": group, "value": nw.col("value")}
+        parts = [*map(nw.col, kept[1:]), group, nw.col("value")]
         position = nw.col("position").cast(nw.Int64) * len(names) + nw.col("at").cast(nw.Int64)
-        rows = long.select(position=position, **{f"c{at}": column for at, column in enumerate(columns.values())})
-        return replace(self, columns=list(columns), rows=rows, place=lambda at: self.place(at // len(names)))
+        rows = long.select(position=position, **{f"c{at}": part for at, part in enumerate(parts)})
+        return replace(self, columns=columns, rows=rows, place=lambda at: self.place(at // len(names)))
 
     def frame(self) -> pd.DataFrame:
         return self.collect(self.rows.drop("position")).set_axis(self.columns, axis="columns")

@@ -10,7 +10,7 @@ from ebshrink.numerics.types import Array
 from ebshrink.tables.captions import DECLARED, contains, says_total
 from ebshrink.tables.labels import quoted
 from ebshrink.tables.names import checked_names
-from ebshrink.tables.table import Column, Origin, Request
+from ebshrink.tables.table import TIME_OF_DAY, Column, Origin, Request
 from ebshrink.tables.tally import DECLARED_TOTAL, Rule, Tally
 
 
@@ -57,7 +57,7 @@ class MemoryTable:
         least.update(terms.least)
         least.update((rule, np.where(rows, position, np.inf)) for rule, rows in terms.broken.items() if rows.any())
         sums = {"rows": cells.ones, **terms.sums}
-        keys = {name: self.sample(name) for name in request.keys}
+        keys = {name: _day(self.sample(name)) if name in request.days else self.sample(name) for name in request.keys}
         caption = np.zeros(size, dtype=np.intp)
         for bit, (name, spellings) in enumerate(request.captions.items(), 1):
             caption[says_total(self.sample(name), spellings)] |= 1 << bit
@@ -65,20 +65,28 @@ class MemoryTable:
             caption[contains(self.sample(request.heading), DECLARED)] |= DECLARED_TOTAL
         rows = Tally(keys, sums, least, terms.most, terms.value, caption)
         rows = rows if terms.only is None else rows.take(terms.only)
-        return rows if request.each_row else rows.merged()
+        for name, labels in request.among.items():
+            rows = rows.take(rows.keys[name].astype("str").str.strip().isin(labels).to_numpy())
+        return rows.take(slice(request.most_rows)) if request.each_row else rows.merged()
 
     def row(self, position: int) -> tuple[str, Mapping[str, object]]:
         return self.place(position), {name: self.sample(name).iloc[position] for name in self.columns}
 
-    def stacked(self, names: Sequence[str], caption: str | None) -> "MemoryTable":
+    def stacked(self, names: Sequence[str], caption: str | None, columns: list[str]) -> "MemoryTable":
         width = len(names)
         block = self.source.iloc[:, [self._positions[name] for name in names]]
         long = {"caption": self.sample(caption).to_numpy().repeat(width)} if caption else {}
         long |= {"group": np.tile(np.array(names, dtype=object), len(block)), "value": block.to_numpy().ravel()}
-        return MemoryTable(list(long), pd.DataFrame(long), lambda position: self.place(position // width), self.origin)
+        return MemoryTable(columns, pd.DataFrame(long), lambda position: self.place(position // width), self.origin)
 
     def frame(self) -> pd.DataFrame:
         return self.source
+
+
+def _day(stamps: pd.Series) -> pd.Series:
+    if stamps.dtype.kind == "M":
+        return pd.Series(stamps.dt.tz_localize(None).dt.floor("D"))
+    return stamps.astype("str").str.replace(TIME_OF_DAY, "", regex=True)
 
 
 def from_pandas(frame: pd.DataFrame) -> MemoryTable:

@@ -27,6 +27,17 @@ NO = f"{_GAP}(?i:no|n|false|f|nein|falsch|non|faux|0|0[.,]0){_GAP}"
 INFINITE = f"{_GAP}[+]?(?i:inf|infinity|∞){_GAP}"
 PLAIN = f"-?[0-9]*[.]?[0-9]+{_EXPONENT}"
 AMBIGUOUS = "[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*"
+# What publishers print in place of a number that they lack or withhold.
+WITHHELD = (
+    "(?i:not[ _](?:available|applicable|reported|shown|calculated|published|disclosed)|unavailable|no data|missing"
+    "|(?:data )?(?:suppressed|withheld|masked|redacted)|privacysuppressed|supp|unreliable|unknown|too (?:few|small).*"
+    "|insufficient.*|n[.]a[.]?|n[.]?[dr][.]?|[dp]s|[scx]|[(](?:[a-z]|na)[)]|\\[[a-z]\\]|[*†‡#^~?:…]+|[.]{2,}|-{2,})"
+)
+# These may stand for zero or a small number. Leaving them out of a group's observations would raise its mean.
+_SMALL = "[-–—]|[nN]? ?(?:<=?|≤) ?[0-9]+"
+MARKER = f"{WITHHELD}|{_SMALL}"
+# A value beyond the end of a publisher's scale: 3,500+, 2,500- or >100.
+TOP_CODE = " *(?:[$€£]?[0-9][0-9.,' ]*(?:[-+]|(?i:or more|or less|and over))|(?:>=?|≥) ?[$€£]?[0-9][0-9.,' ]*) *"
 
 Rewrites = tuple[tuple[str, str], ...]  # replacements that turn a cell into a programmer's notation
 
@@ -116,6 +127,8 @@ class Notation:
                 return "in a column that mixes percentages and plain numbers"
             if _is_written_with(self.thousands, cell):
                 return f"but the decimal mark is taken to be {self.decimal!r}; correct it, or give --decimal"
+            if fits(TOP_CODE, cell):
+                return "which is a top code, so the number is known only to lie beyond it; replace it with a number"
         problem = "which is neither yes nor no" if self.outcomes else "which is not a number"
         return f"{problem}; if it means no data, give it as --missing" if isinstance(cell, str) else problem
 

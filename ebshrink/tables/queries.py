@@ -14,7 +14,7 @@ from ebshrink.numerics.types import Array
 from ebshrink.tables.captions import DECLARED
 from ebshrink.tables.limits import MAGNITUDE
 from ebshrink.tables.notation import MISSING, PLAIN, UNREADABLE, Notation
-from ebshrink.tables.table import Column, Request
+from ebshrink.tables.table import TIME_OF_DAY, Column, Request
 from ebshrink.tables.tally import DECLARED_TOTAL, Rule, Tally, squares_about_mean
 
 Frame = nw.LazyFrame[Any]
@@ -40,8 +40,8 @@ class Query:
     least: dict[str | Rule, str]
     most: dict[str, str]
 
-    def each_row(self, collect: Callable[[Frame], pd.DataFrame]) -> Tally:
-        return self._tally(collect(self.rows))
+    def each_row(self, collect: Callable[[Frame], pd.DataFrame], most_rows: int | None) -> Tally:
+        return self._tally(collect(self.rows if most_rows is None else self.rows.head(most_rows)))
 
     @property
     def weighted(self) -> bool:
@@ -142,6 +142,10 @@ def build_query(rows: Frame, aliases: Mapping[str, str], request: Request, cast:
     columns = {names[key]: term for key, term in distinct.items()}
     keys = {name: aliases[name] for name in request.keys}
     columns |= {key: nw.col(key).fill_nan(None) if schema[key].is_float() else nw.col(key) for key in keys.values()}
+    for name in keys.keys() & request.days:
+        columns[keys[name]] = nw.col(keys[name]).cast(nw.String).str.replace_all(TIME_OF_DAY, "")
+    for name, labels in request.among.items():
+        rows = rows.filter(nw.col(aliases[name]).cast(nw.String).str.strip_chars().is_in(labels))
     if request.ordered:
         columns["position"] = position
     if terms.value is not None:

@@ -1,6 +1,6 @@
 """What the reduction asks of a table, whichever engine holds it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -11,6 +11,7 @@ from ebshrink.tables.notation import Notation
 from ebshrink.tables.tally import Rule, Tally
 
 SAMPLE_ROWS = 2_000
+TIME_OF_DAY = "[ T][0-9]{1,2}:[0-9]{2}.*"
 
 Column = Any  # a numpy array or a narwhals expression: the terms use only what both can do
 
@@ -62,6 +63,9 @@ class Request:
     ordered: bool = False  # whether row positions are needed, which costs some engines their parallelism
     captions: Mapping[str, frozenset[str]] = field(default_factory=dict)  # columns, and how each may say "total"
     heading: str | None = None  # the one of those in which a row may also declare itself a total
+    days: Collection[str] = ()  # the keys that are timestamps, to be taken by their day
+    among: Mapping[str, list[str]] = field(default_factory=dict)  # keys, and the only labels of each that count
+    most_rows: int | None = None  # with `each_row`, how many to take from the top
 
 
 class Table(Protocol):
@@ -76,8 +80,8 @@ class Table(Protocol):
     def row(self, position: int) -> tuple[str, Mapping[str, object]]:
         """Where a row is, in the user's terms ("line 3"), and its cells."""
 
-    def stacked(self, names: Sequence[str], caption: str | None) -> "Table":
-        """These columns one after another, as `group` and `value`, after the caption if there is one."""
+    def stacked(self, names: Sequence[str], caption: str | None, columns: list[str]) -> "Table":
+        """These columns one after another. The new `columns` hold any caption, the column's name and its cell."""
 
     def frame(self) -> pd.DataFrame:
         """Every row, as it was given."""

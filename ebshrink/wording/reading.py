@@ -23,7 +23,7 @@ def each_row_a_group(columns: list[str]) -> str:
 
 
 def columns_describe_rows(columns: list[str]) -> str:
-    return f"Took {_quoted(columns)} to describe the rows, not to be groups."
+    return f"Took {_quoted(columns)} to describe the rows, not to hold data."
 
 
 def percent_signs(columns: list[str]) -> str:
@@ -59,6 +59,21 @@ def totals_kept(rows: int, unit: str, labels: list[str]) -> str:
         f"Kept {counted(rows, unit)} labelled as a total or average{_including(labels, rows)} but not equal to the "
         f"sum of other {unit}s."
     )
+
+
+def second_header(place: str, rows: int) -> str:
+    return f"Passed over {counted(rows, 'row')} of descriptions or units below the header, from {place}."
+
+
+def top_codes(rows: int, labels: list[str], codes: list[str]) -> str:
+    return (
+        f"Left out {counted(rows, 'row')}{_including(labels, rows)} with a top code ({_quoted(codes)}): such a value "
+        "is known only to lie beyond that limit, so it cannot be shrunk."
+    )
+
+
+def spellings_merged(column: str, spellings: list[str]) -> str:
+    return f"Took labels in {column!r} that differ only in letter case, such as {_quoted(spellings)}, to be the same."
 
 
 def empty_rows(rows: int) -> str:
@@ -103,7 +118,7 @@ def arms_within_phases(columns: list[str], unmatched: int) -> str:
 def arms_summed(rows: int) -> str:
     return (
         f"Summed {counted(rows, 'row')} that repeat an arm, which is right only if the split between arms never "
-        "changed. A column named 'phase' makes the arms be compared within each phase."
+        "changed. If it did, name the column of its phases as --phase."
     )
 
 

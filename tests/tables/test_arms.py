@@ -170,7 +170,7 @@ def test_a_ramped_test_of_means_is_unbiased_and_its_se_is_honest(read):
     rng, tests = np.random.default_rng(4), 2000
     cells = pd.DataFrame({"phase": [1, 1, 2, 2, 3, 3], "arm": list("BA") * 3, "n": [3, 40, 12, 12, 1, 4]})
     rows = pd.DataFrame({"test": range(tests)}).merge(cells.loc[cells.index.repeat(cells["n"])], how="cross")
-    rows["x"] = rng.normal(10 * rows["phase"], np.where(rows["arm"] == "B", 2, 1))
+    rows = rows.drop(columns="n").assign(x=rng.normal(10 * rows["phase"], np.where(rows["arm"] == "B", 2, 1)))
     found = read(rows, **BY_ARM, value="x").groups
     covered = np.abs(found.mean) < stats.t.ppf(0.975, found.se_df) * found.unit_se
     assert abs(found.mean.mean()) < 4 * found.mean.std() / tests**0.5

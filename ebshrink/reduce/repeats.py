@@ -1,0 +1,211 @@
+"""Rows of counts or means that repeat a group. They may be combined only if each counts units of its own.
+
+Where the numbers show that rows count the same units, or measure different things, the user has to say what is meant.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtr, chdtrc
+
+from ebshrink.errors import InputError
+from ebshrink.numerics.types import Array, Rows
+from ebshrink.reduce.guessing import free_columns
+from ebshrink.reduce.headers import is_identifier
+from ebshrink.reduce.hints import command
+from ebshrink.reduce.layout import Layout
+from ebshrink.reduce.phases import compare_phases
+from ebshrink.reduce.profiles import Profiles
+from ebshrink.reduce.roles import Roles
+from ebshrink.tables.labels import group_name, label_order, tidy
+from ebshrink.tables.names import listing
+from ebshrink.tables.table import Cells, Request, Terms
+from ebshrink.tables.tally import Tally, key_codes
+
+BEYOND_CHANCE = 1e-4  # the p-value at which a sound table is refused
+MOST_ROWS = 100_000  # that are looked at: whole groups, from all along the table
+_MOST_COLUMNS = 10
+_LONG_SERIES = 5  # steps; the phases of a ramp may well grow for fewer
+_FEWEST_RISES = 6
+
+
+def check_repeated_rows(profiles: Profiles, layout: Layout, request: Request, entries: Tally, groups: Tally) -> None:
+    """Refuse to combine namesakes, running totals, rows that share their units, and effects on different things."""
+    roles, repeated = layout.roles, groups.sums["rows"] > 1
+    if not repeated.any():
+        return
+    periods, others = layout.periods[:_MOST_COLUMNS], layout.others[:_MOST_COLUMNS]
+    mostly_single = 2 * repeated.sum() <= len(groups)
+    ids = [name for name in free_columns(roles, profiles) if mostly_single and is_identifier(name)]
+    ids = [name for name in ids if not profiles[name].nested and name not in periods]
+    if not (periods or others or ids or roles.row_kind == "two-arm"):
+        return
+    settled = [*roles.label_columns, *roles.columns("phase", "ignore", "adjust", "adjust_factor")]
+    settled = [name for name in settled if not profiles[name].nested]
+    rows = _some_rows(
+        profiles, roles, replace(request, keys=[*dict.fromkeys([*settled, *periods, *others, *ids])]), groups
+    )
+    rows = rows.take(np.isin(rows.caption, entries.caption) & (rows.sums["used"] > 0))  # which leaves out totals
+    if _count(rows, settled) == len(rows):
+        return
+    for name in ids:
+        _refuse_namesakes(roles, rows, settled, name)
+    _refuse_shared_units(roles, rows, [*settled, *periods], others)
+    for name in (*periods, *others):
+        series = [*settled]
+        for other in (*others, *periods):  # a metric or a segment has a series of its own, and a weekday has none
+            if _count(rows, [*series, name, other]) > _count(rows, [*series, name]) and profiles[other].worded:
+                series.append(other)
+        _refuse_running_totals(roles, rows, series, name, is_period=name in periods)
+    for name in others if roles.row_kind == "two-arm" else ():
+        if profiles[name].worded and _count(rows, [*settled, *periods, name]) > _count(rows, [*settled, *periods]):
+            refuse_unlike_effects(roles, name, rows.combined(rows.codes([*roles.label_columns, name])))
+
+
+def _some_rows(profiles: Profiles, roles: Roles, request: Request, groups: Tally) -> Tally:
+    """Single rows, in order. Of a long table, those of a few groups that repeat."""
+
+    def terms(cells: Cells) -> Terms:
+        sums = request.terms(cells).sums
+        for name in roles.columns("control_value"):
+            sums["control_value"] = cells.where(cells.present(cells[name]), cells[name], 0.0)
+        return Terms(sums)
+
+    name, sizes, among = (roles.group or roles.label_columns)[-1], groups.sums["rows"], {}
+    if sizes.sum() > MOST_ROWS and pd.api.types.infer_dtype(groups.keys[name]) in ("string", "integer", "categorical"):
+        labels = groups.keys[name][sizes > 1].dropna().drop_duplicates()
+        step = int(np.ceil(sizes[groups.keys[name].isin(labels)].sum() / MOST_ROWS))
+        among = {name: [str(label).strip() for label in labels.iloc[:: max(step, 1)]]}
+    rows = profiles.table.tally(replace(request, terms=terms, each_row=True, among=among, most_rows=MOST_ROWS))
+    return replace(rows, keys={name: tidy(key, profiles.table.origin) for name, key in rows.keys.items()})
+
+
+def _count(rows: Tally, names: list[str]) -> int:
+    """How many combinations of these keys there are."""
+    return int(rows.codes(names).max(initial=-1)) + 1
+
+
+def _example(roles: Roles, rows: Tally, at: int | np.intp) -> str:
+    return group_name({name: rows.keys[name].iloc[int(at)] for name in roles.label_columns})
+
+
+def _combining(roles: Roles, name: str) -> str:
+    """The option that says that the rows of this column's levels are to be combined."""
+    return command({"phase" if roles.is_two_arm else "ignore": name})
+
+
+def _refuse_namesakes(roles: Roles, rows: Tally, settled: list[str], name: str) -> None:
+    """Most labels name one row, and an identifier that no two labels share tells the rest apart."""
+    nested = _count(rows, [name]) == _count(rows, [name, *roles.group]) and rows.keys[name].notna().all()
+    if nested and _count(rows, [*settled, name]) > _count(rows, settled):
+        codes = rows.codes(settled)
+        at = (np.bincount(codes)[codes] > 1).argmax()
+        raise InputError(
+            f"The rows of {_example(roles, rows, at)} differ in column {name!r}, so they may be namesakes. To keep "
+            f"them apart, give {command({'group': name})} as the label; to combine them, {_combining(roles, name)}."
+        )
+
+
+def _size_role(roles: Roles) -> str:
+    return next(role for role in ("trials", "exposure", "expected", "n", "events") if roles.columns(role))
+
+
+def _sizes(roles: Roles, rows: Tally) -> Array:
+    return next(rows.sums[role] for role in ("trials", "exposure", "expected", "n", "weight") if role in rows.sums)
+
+
+def _refuse_shared_units(roles: Roles, rows: Tally, cell: list[str], others: list[str]) -> None:
+    """Two metrics of the same users, causes of death in one population, or two doses beside one control arm."""
+    cells = rows.codes(cell)
+    telling = [name for name in others if _count(rows, [*cell, name]) > _count(rows, cell)]
+    control = [
+        role for role in ("control_successes", "control_trials", "control_value", "control_n") if role in rows.sums
+    ]
+    if control and (twins := _twins(cells, [rows.sums[role] for role in control])).size:
+        choice = "If they are separate phases, tell them apart in a column named 'phase'."
+        if telling:
+            choice = (
+                f"To fit each {telling[0]!r} on its own, give {command({'by': telling[0]})}; if each row has a control "
+                f"of its own, {_combining(roles, telling[0])}."
+            )
+        raise InputError(
+            f"The rows of {_example(roles, rows, twins[0])} have the same control arm, which would be counted twice. "
+            f"To compare it with all the treated together, add those up in one row. {choice}"
+        )
+    twins = _twins(cells, [_sizes(roles, rows)]) if telling else cells[:0]
+    if twins.size and 2 * twins.size >= (np.bincount(cells)[cells] > 1).sum():
+        name, size = telling[0], roles.columns(_size_role(roles))[0]
+        raise InputError(
+            f"The rows of {_example(roles, rows, twins[0])} differ in column {name!r} but have the same {size!r}, so "
+            f"they seem to count the same units, which a sum would count again for each row. To fit each {name!r} on "
+            f"its own, give {command({'by': name})}; if the rows count different units, {_combining(roles, name)}."
+        )
+
+
+def _twins(cells: Rows, numbers: list[Array]) -> Rows:
+    """The rows that have the same numbers as another in their cell, if the other cells make that unlikely."""
+    values = key_codes([*map(pd.Series, numbers)])
+    blocks = key_codes([pd.Series(cells), pd.Series(values)])
+    in_cell, alike, in_block = (np.bincount(codes)[codes] for codes in (cells, values, blocks))
+    elsewhere = len(cells) - in_cell
+    # Counting pairs of rows from different cells gives the chance that two unrelated rows agree.
+    chance = (alike - in_block).sum() / elsewhere.sum() if elsewhere.any() else 1.0
+    twins = np.flatnonzero(in_block > 1)
+    return twins if twins.size > 4 * (1 - (1 - chance) ** (in_cell - 1)).sum() else twins[:0]
+
+
+def _refuse_running_totals(roles: Roles, rows: Tally, series: list[str], name: str, *, is_period: bool) -> None:
+    """Try the rows in the order of the column, and as they stand, since dates as text need not sort."""
+    codes, size = rows.codes(series), _sizes(roles, rows)
+    if _count(rows, [*series, name]) < len(rows):
+        return
+    count = next((rows.sums[role] for role in ("successes", "events") if role in rows.sums), size)
+    for order in (label_order([rows.keys[name]]), np.arange(len(rows)), np.arange(len(rows))[::-1]):
+        order = order[np.argsort(codes[order], kind="stable")]
+        follows = np.diff(codes[order]) == 0
+        steps = np.array([order[:-1][follows], order[1:][follows]])
+        length = follows.sum() / max(len(np.unique(codes[steps[0]])), 1)
+        # Rows that were merely sorted by their counts rise too, but their sizes do not.
+        growing = is_period or (length >= 2 and 2 * (np.diff(size[steps], axis=0) > 0).sum() > follows.sum())
+        counts, sizes = count[steps], size[steps]
+        if growing and _never_fall(counts, sizes) and (length >= _LONG_SERIES or _too_steady(roles, counts, sizes)):
+            column = roles.columns("successes", "events", _size_role(roles))[0]
+            raise InputError(
+                f"Column {column!r} only grows from one {name!r} to the next, so it seems to hold running totals, "
+                f"which must not be summed. Keep each group's last row, or give {command({'by': name})} to fit each on "
+                f"its own and read the last; if every row counts new units, give {_combining(roles, name)}."
+            )
+
+
+def _never_fall(counts: Array, sizes: Array) -> bool:
+    """But for a publisher's rare corrections. Each array holds the rows before and after every step."""
+    rises, falls = (counts[1] > counts[0]).sum(), ((counts[1] < counts[0]) | (sizes[1] < sizes[0])).sum()
+    return bool(rises >= _FEWEST_RISES and 20 * falls <= rises)
+
+
+def _too_steady(roles: Roles, counts: Array, sizes: Array) -> bool:
+    """Whether successive rates differ less than those of separate samples would."""
+    if not (roles.trials or roles.events):
+        return False
+    rate = counts.sum(axis=0) / sizes.sum(axis=0)
+    variance = rate * (1 - rate if roles.trials else 1) * (1 / sizes).sum(axis=0)
+    squares = (np.diff(counts / sizes, axis=0)[0] ** 2 / variance)[np.isfinite(variance) & (variance > 0)]
+    return bool(chdtr(len(squares), squares.sum()) < 0.01)
+
+
+def refuse_unlike_effects(roles: Roles, name: str, parts: Tally) -> None:
+    """Cochran's (1954) Q among each test's `parts`, which are the levels of a column that was not named a phase."""
+    effects, tests = compare_phases(parts.sums, roles.effect or "difference"), parts.codes(roles.label_columns)
+    weight, effect = 1 / effects.unit_se**2, np.nan_to_num(effects.mean)
+    if effects.se_df is not None:  # a variance from a few rows would make chance look like a difference
+        weight = np.where(effects.se_df >= 10, weight * (1 - 2 / effects.se_df), 0.0)
+    total = np.bincount(tests, weight)
+    mean = np.nan_to_num(np.bincount(tests, weight * effect) / total)
+    df = (weight > 0).sum() - (total > 0).sum()
+    if df and chdtrc(df, weight @ (effect - mean[tests]) ** 2) < BEYOND_CHANCE:
+        levels = [str(level) for level in parts.keys[name].dropna().unique()]
+        raise InputError(
+            f"The effects differ between the levels of column {name!r} ({listing(levels, 4)}), so their average is a "
+            f"choice. To fit each on its own, give {command({'by': name})}; to average them, {_combining(roles, name)}."
+        )

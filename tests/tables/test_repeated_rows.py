@@ -1,0 +1,238 @@
+"""Rows that repeat a group while differing in a column with no role: which are combined, and which are a choice."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import ebshrink
+from ebshrink.errors import InputError
+from ebshrink.notes import Note
+
+ROWS = {"group": "test", "arm": "arm", "control": "A", "value": "y"}
+COUNTS = {"group": "test", "successes": "y", "trials": "n"}
+BY_ARM = COUNTS | {"arm": "arm", "control": "A"}
+
+
+def grid(**levels):
+    return pd.MultiIndex.from_product(levels.values(), names=levels).to_frame(index=False)
+
+
+def ramp(seed=0, tests=3, size=1000):
+    """Identical arms. The treated share goes from 10% to 50% while the rate doubles."""
+    cells = grid(step=[0, 1], test=range(tests), arm=["A", "B"])
+    rows = cells.loc[cells.index.repeat(np.where(cells["step"], 5, np.where(cells["arm"] == "A", 9, 1)) * size // 10)]
+    rows = rows.assign(y=np.random.default_rng(seed).binomial(1, 0.2 + 0.2 * rows["step"]))
+    return rows.reset_index(drop=True)
+
+
+def dated(rows, name, form):
+    stamps = pd.Timestamp("2024-03-12") + pd.to_timedelta(rows["step"] * 86_400 + rows.index * 7 % 80_000, unit="s")
+    return rows.drop(columns="step").assign(**{name: stamps.dt.strftime(form) if form else stamps})
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [("event_date", "%Y-%m-%d"), ("Datum", "%d.%m.%Y"), ("ds", "%Y%m%d"), ("ts", "%m/%d/%Y %H:%M"), ("at", None)],
+)
+def test_dates_are_phases_whatever_they_are_called(read, source, name, form):
+    rows = ramp(size=400)
+    found, expected = read(source(dated(rows, name, form)), **ROWS), read(rows, **ROWS, phase="step").groups
+    assert_allclose([found.groups.mean, found.groups.unit_se], [expected.mean, expected.unit_se])
+    assert found.notes == (Note("arms_within_phases", columns=[name], unmatched=0),)
+
+
+@pytest.mark.parametrize("effect", ["difference", "log-odds"])
+def test_a_ramped_test_of_identical_arms_seldom_gets_a_verdict(effect):
+    tables = (dated(ramp(seed, tests=20), "event_date", "%d %b %Y") for seed in range(12))
+    verdicts = [ebshrink.fit(each, **ROWS, effect=effect, fdr=0.05, threshold=0).table["verdict"] for each in tables]
+    assert sum(each.isin(["above", "below"]).any() for each in verdicts) <= 2  # 3 of 12 has a chance of 2% at 5%
+
+
+@pytest.mark.parametrize("levels", [[0, 1], ["lancement", "généralisation"]])
+@pytest.mark.parametrize("summed", [False, True])
+def test_any_other_column_that_changes_the_split_is_a_choice(read, source, levels, summed):
+    rows, roles = ramp(), BY_ARM if summed else ROWS
+    rows["step"] = np.array(levels)[rows["step"]]
+    table = rows.groupby(["step", "test", "arm"])["y"].agg(y="sum", n="size").reset_index() if summed else rows
+    data = source(table)
+    if not (summed and isinstance(levels[0], str)):
+        with pytest.raises(InputError, match=r"changes with 'step'.* --phase step; .* --ignore step\.$"):
+            read(data, **roles)
+    within, ignored = (read(data, **roles, **{option: "step"}).groups for option in ("phase", "ignore"))
+    assert (np.abs(within.mean) < 3 * within.unit_se).all()
+    assert_allclose(ignored.mean, rows.groupby(["test", "arm"])["y"].mean().diff()[1::2])
+
+
+def test_of_two_columns_of_dates_neither_is_guessed(read):
+    rows = dated(ramp(), "seen", "%Y-%m-%d").assign(joined="2020-01-01")
+    with pytest.raises(InputError, match="--phase seen;"):
+        read(rows, **ROWS)
+
+
+def test_a_ramp_that_ends_without_a_control_is_not_summed(read):
+    rows = ramp(tests=1)
+    late = pd.DataFrame({"step": 2, "test": 0, "arm": "B", "y": [0, 1] * 2000})
+    table = dated(pd.concat([rows, late], ignore_index=True), "on", "%Y-%m-%d")
+    with pytest.raises(InputError, match="--phase on;"):
+        read(table, **ROWS)
+    assert_allclose(read(table, **ROWS, phase="on").groups.mean, read(rows, **ROWS, phase="step").groups.mean)
+
+
+def test_an_ordinary_export_of_users_is_read_as_its_three_columns_are(read, source, assert_same):
+    rng, rows = np.random.default_rng(1), grid(test=range(2), arm=["A", "B"], user=range(800))
+    clicked = rng.binomial(1, np.where(rows["arm"] == "B", 0.6, 0.3))
+    rows["y"] = clicked * rng.binomial(1, 0.5, len(rows))
+    export = rows.assign(
+        user=rows.index // 2,
+        clicked=clicked,
+        device=rng.choice(["phone", "desktop"], len(rows)),
+        age=rng.integers(18, 80, len(rows)),
+        colour=rows["arm"].map({"A": "red", "B": "blue"}),
+        revenue=rows["y"] * rng.gamma(2, 20, len(rows)),
+        ordered_on=np.where(rows["y"], "2024-03-01", None),
+    )
+    assert_same(read(source(export), **ROWS), read(rows.drop(columns="user"), **ROWS))
+
+
+def daily(days, seed=0, rate=0.1, **levels):
+    rng, table = np.random.default_rng(seed), grid(test=list("pqrstu"), **levels, at=range(days))
+    sizes = rng.poisson(400, len(table))
+    return table.assign(n=sizes, y=rng.binomial(sizes, rate))
+
+
+def accumulated(table, *series):
+    return table.assign(**table.groupby(["test", *series])[["y", "n"]].cumsum())
+
+
+@pytest.mark.parametrize("days", [3, 40])
+@pytest.mark.parametrize(("form", "order"), [("%d/%m/%Y", "given"), ("%d/%m/%Y", "reversed"), ("%Y-%m-%d", "shuffled")])
+def test_running_totals_are_known_by_their_numbers(read, days, form, order):
+    table = daily(days, device=["phone", "desktop"])
+    table["at"] = (pd.Timestamp("2024-01-20") + pd.to_timedelta(table["at"], unit="D")).dt.strftime(form)
+    arrange = {
+        "given": lambda x: x,
+        "reversed": lambda x: x[::-1],
+        "shuffled": lambda x: x.sample(frac=1, random_state=0),
+    }
+    assert read(arrange[order](table), **COUNTS).groups.size.sum() == table["n"].sum()
+    with pytest.raises(InputError, match=r"running totals.* --by at .* --ignore at\.$"):
+        read(arrange[order](accumulated(table, "device")), **COUNTS)
+
+
+def test_running_totals_of_events_in_a_fixed_population_and_of_arms_side_by_side(read):
+    table = accumulated(daily(10)).assign(at=lambda x: 2000 + x["at"])
+    with pytest.raises(InputError, match="running totals"):
+        read(table.assign(n=5000), group="test", events="y", exposure="n")
+    paired = table.join(accumulated(daily(10, seed=1))[["y", "n"]].add_prefix("c"))
+    with pytest.raises(InputError, match=r"running totals.* --phase at\.$"):
+        read(paired, **COUNTS, control_successes="cy", control_trials="cn")
+
+
+def test_phases_that_grow_and_rows_sorted_by_count_are_no_running_totals(read):
+    rng, table = np.random.default_rng(2), grid(test=range(20), arm=["A", "B"], phase=[1, 2, 3])
+    table["n"] = rng.poisson(1000 * 3 ** table["phase"])
+    assert read(table.assign(y=rng.binomial(table["n"], 0.1)), **BY_ARM).groups.size.sum() == table["n"].sum()
+    ranked = daily(12).assign(n=400, at=lambda x: "plot " + x["at"].astype(str)).sort_values(["test", "y"])
+    assert read(ranked, **COUNTS).groups.size.tolist() == [4800] * 6
+
+
+def test_a_population_may_repeat_over_periods_but_not_within_one(read, source):
+    table = grid(Kreis=list("abcde"), Jahr=[2021, 2022], Ursache=["Sturz", "Gift"])
+    table = table.assign(tot=np.random.default_rng(3).poisson(30, 20), alle=np.arange(1, 6).repeat(4) * 1234)
+    roles = {"group": "Kreis", "events": "tot", "exposure": "alle"}
+    assert read(source(table.query("Ursache == 'Gift'")), **roles).groups.size[0] == 2468
+    with pytest.raises(InputError, match="'Ursache' but have the same 'alle'"):
+        read(source(table), **roles)
+    assert read(source(table), **roles, ignore="Ursache").groups.size[0] == 4936
+
+
+def test_small_sizes_that_agree_by_chance_are_summed(read):
+    rng, table = np.random.default_rng(4), grid(test=range(30), opponent=list("vwxyz"))
+    table["n"] = rng.integers(3, 6, len(table))
+    assert read(table.assign(y=rng.binomial(table["n"], 0.3)), **COUNTS).groups.size.sum() == table["n"].sum()
+
+
+def test_metrics_with_their_own_sizes_are_not_averaged_when_their_effects_differ(read):
+    table = daily(1, arm=["A", "B"], kpi=["cart", "order"]).drop(columns="at")
+    assert len(read(table, **BY_ARM).labels) == 6
+    table["y"] += 60 * ((table["arm"] == "B") & (table["kpi"] == "cart"))
+    paired = table.query("arm == 'B'").merge(table.query("arm == 'A'"), on=["test", "kpi"], suffixes=("", "0"))
+    for data, roles in ((table, BY_ARM), (paired, COUNTS | {"control_successes": "y0", "control_trials": "n0"})):
+        with pytest.raises(InputError, match=r"effects differ .* --by kpi; .* --phase kpi\.$"):
+            read(data, **roles)
+        assert len(read(data, **roles, phase="kpi").labels) == 6
+
+
+def test_a_shared_control_of_means_is_refused_without_any_column_to_name(read):
+    table = pd.DataFrame(
+        {"s": [*"aabc"], "m": [5, 6, 4, 7], "cm": [3.1, 3.1, 2.5, 4], "sd": 2, "csd": 2, "n": 20, "cn": 20}
+    )
+    means = {"value": "m", "sd": "sd", "n": "n", "control_value": "cm", "control_sd": "csd", "control_n": "cn"}
+    with pytest.raises(InputError, match=r"same control arm.*named 'phase'"):
+        read(table, group="s", **means)
+    assert read(table.assign(phase=[1, 2, 1, 1]), group="s", **means).groups.size[0] == 80
+
+
+def test_nested_pooled_rows_of_any_name_are_left_out(read, source):
+    studies = pd.DataFrame({"test": list("abcd"), "y": [2141, 4473, 1207, 8066], "n": [24011, 51007, 13093, 90502]})
+    first, second = studies[:2], studies[2:]
+    sums = [
+        pd.DataFrame([{"test": name, **part[["y", "n"]].sum()}])
+        for name, part in (("Welt", studies), ("Nord", first), ("Süd", second))
+    ]
+    table = pd.concat([sums[0], sums[1], first, second, sums[2]], ignore_index=True)
+    assert read(source(table), **COUNTS).labels["test"].tolist() == list("abcd")
+
+
+def test_counts_that_add_up_by_chance_are_kept(read):
+    rng = np.random.default_rng(5)
+    for size, scale in ((5, 1), (300, 1), (300, 100), (50_000, 1)):
+        sizes = rng.geometric(0.05, size)
+        table = pd.DataFrame({"test": range(size), "y": rng.binomial(sizes, 0.3) * scale, "n": sizes * scale})
+        assert len(read(table, **COUNTS).labels) == size
+
+
+def test_spellings_of_an_arm_are_merged_unless_a_test_has_both_short_codes(read):
+    table = pd.DataFrame({"test": [*"ppqq"], "arm": [*"ABaB"], "y": [1, 3, 2, 6], "n": 10})
+    assert_allclose(read(table, **BY_ARM).groups.mean, [0.2, 0.4])
+    assert read(table.assign(arm=[*"AaAa"]), **BY_ARM).labels["arm"].tolist() == ["a", "a"]
+
+
+def test_short_levels_that_differ_in_case_are_a_choice(read):
+    rows = grid(g=list("pqr"), genotype=["AA", "Aa", "aa"]).assign(x=np.arange(9) ** 1.5)
+    with pytest.raises(InputError, match="--adjust-factor genotype"):
+        read(rows, group="g", value="x", adjust="genotype")
+    assert len(read(rows, group="g", value="x", adjust_factor="genotype").case_mix.levels["genotype"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("second", "groups"),
+    [(",(kg),(kg)", "ab"), ("Name,Schätzung,Fehler", "ab"), ("z,Suppressed,Unreliable", "zab"), ("z,NA,", "zab")],
+)
+def test_a_second_header_is_told_from_a_group_with_no_data(read, text_file, second, groups):
+    found = read(text_file(f"g,x,s\n{second}\na,1,2\nb,3,4\n"), group="g", value="x", se="s")
+    assert found.labels["g"].tolist() == [*groups]
+
+
+def test_a_top_code_among_observations_is_named(read):
+    with pytest.raises(InputError, match=r"'90\+', which is a top code"):
+        read(pd.DataFrame({"g": [*"aab"], "x": ["7", "90+", "9"]}), group="g", value="x")
+
+
+def test_periods_as_columns_leave_out_a_code_and_a_total(read, source):
+    table = {"id": [11, 12], "area": ["a", "b"], "Jan 2024": [1, 2], "Feb 2024": [3, 5], "Total": [4, 7]}
+    found = read(source(table), group="area", wide=True, time="month", events="cases")
+    assert sorted(zip(found.labels["area"], found.labels["month"], found.groups.count, strict=True)) == [
+        ("a", "Feb 2024", 3),
+        ("a", "Jan 2024", 1),
+        ("b", "Feb 2024", 5),
+        ("b", "Jan 2024", 2),
+    ]
+
+
+def test_a_stored_model_keeps_its_phases_and_needs_no_ignored_column(tmp_path):
+    rows = ramp(tests=5)
+    fitted = ebshrink.fit(rows.assign(note_1=1), **ROWS, phase="step", ignore="note_1", method="eb")
+    fitted.save(path := tmp_path / "model.json")
+    assert_allclose(ebshrink.load(path).predict(rows)["raw"], fitted.table["raw"])
