@@ -56,6 +56,8 @@ def fit(
     control_n: str | None = None,
     arm: str | None = None,
     control: object = None,
+    phase: Columns = None,
+    ignore: Columns = None,
     effect: str | None = None,
     events: str | None = None,
     exposure: str | None = None,
@@ -111,8 +113,11 @@ def fit(
             "difference", "relative", "log-ratio" or "log-odds".
         control_value, control_sd, control_n: The control arm, beside `value`, `sd` and `n`.
         arm, control: With one row an arm, the column that names it and the control's label.
+        phase: Columns within which the arms are compared, such as the dates of a test whose split changed.
+        ignore: Columns that have no bearing, so that rows which differ in them are combined.
         events: Counts, over an `exposure` or against `expected` counts.
-        wide: Each column is a group, and each row a replicate.
+        wide: Each column is a group, and each row a replicate. With `group`, each row is a group and each column a
+            period; `time`, and `value` or `events`, then give those and the cells a name.
         histogram: Columns named by numbers hold how often each value occurred.
         percent: Rates are written from 0 to 100.
         exact_zero_se: Accept a standard error of 0 as an exact value.
