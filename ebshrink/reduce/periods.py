@@ -41,14 +41,15 @@ _MONTH = re.compile(
     re.IGNORECASE,
 )
 _CLOCK = re.compile(r"([ T])\d\d?:\d\d(:\d\d)?(\.\d+)?( ?[AP]M)?(Z| UTC)?( ?[+-]\d\d:?\d\d)?$", re.IGNORECASE)
-_REMARK = re.compile(r"(?<=\d)(\s*(\([^\d()]*\)|\[[^\d\[\]]*\]|[*†‡]))+$")  # 2024 (provisional), 2024 [p], 2024*
+_REMARK = re.compile(r"(?<=\w)(\s*(\([^\d()]*\)|\[[^\d\[\]]*\]|[*†‡]))+$")  # 2024 (provisional), 2024 [p], 2024*
 
 # What a label's fields may be, whatever marks stand between them. In a shape, 4 is a field of four digits, 2 one of
-# one or two, and b a month's name; capitals are the label's own.
+# up to two, 1 one of only one, and b a month's name; capitals are the label's own.
 _ORDERS = {
     **{"42": "Yn Ym", "44": "YN", "FY4": "Y", "FY2": "y", "FY42": "Yn", "FY44": "YN", "FY22": "yn"},
     **{"4H2": "Yh", "4S2": "Yh", "H24": "hY", "4Q2": "Yq", "Q24": "qY", "FY4Q2": "Yq", "FY2Q2": "yq"},
     **{"24": "mY", "4M2": "Ym", "4b": "Yb", "b4": "bY", "b2": "by", "4W2": "GV"},
+    **{"41": "Ym Yq Yh", "14": "mY qY hY"},
     **{"422": "Ymd", "224": "dmY mdY", "222": "dmy mdy ymd", "2b4": "dbY", "b24": "bdY", "2b2": "dby", "4b2": "Ybd"},
 }
 # Whole numbers that open with a year, by their length. The first set of formats in which any fits is taken.
@@ -294,6 +295,7 @@ def _guesses(texts: list[str], column: str) -> list[_Reading]:
             # Numbers that pass into a new year without passing 12 are months, and not each year's first weeks.
             return readings[:1] if readings[0].format == "%Y%m" and len({text[:4] for text in texts}) > 1 else readings
     readings = _readings(texts, ["", *_OTHER_DIGITS.get(width, ())])
+    readings = [reading for reading in readings if all(1900 <= date.year < 2100 for date in reading.dates)]
     if year_first and width in (6, 8) and len(readings) == 1:
         form, meant, kind = ("%G%V", "years and weeks", "ISO week") if width == 6 else ("%Y%m%d", "dates", "date")
         odd = next(text for text in texts if len(text) < width or not _readings([text], [form]))
@@ -312,11 +314,13 @@ def _formats_like(label: str) -> list[str]:
         return []
     month = _MONTH.search(day)
     day = _MONTH.sub(lambda found: "\0" + found[0].removeprefix(found[1]), day.replace("%", "%%"))
-    shape = re.sub(r"\d+", lambda digits: {1: "2", 2: "2", 4: "4"}.get(len(digits[0]), "0"), day.upper())
+    shape = re.sub(r"\d+", lambda digits: str(min(len(digits[0]), 9)), day.upper())
     shape = re.sub(r"[\W_]", "", shape.replace("\0", "b"))
     between, forms = re.split(r"\d+|\0", day), []
-    for order in _ORDERS.get(shape, "").split():
+    for order in (_ORDERS.get(shape) or _ORDERS.get(shape.replace("1", "2"), "")).split():
         if order.startswith("md") and between[1] == ".":  # where dates have points, the day comes first
+            continue
+        if order == "by" and between[1].strip(".") == " ":  # Mar 24 may be a day
             continue
         form = between[0] + "".join(f"%{code}{text}" for code, text in zip(order, between[1:], strict=True))
         is_spelled_out = month and len(month[1]) > 3 and month[1].lower() != "sept"
