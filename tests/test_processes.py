@@ -200,6 +200,8 @@ def test_the_fit_and_all_that_is_read_off_it_are_the_same(rows, share, two_worke
         frames = result.table, result.effects, result.decisions(), result.predict(rows)
         return frames, (result.summary, (tmp_path / name).read_text())
 
+    if "trials" in OPTIONS[kind].values():  # counts have one row a group
+        rows = rows.drop_duplicates(["stratum", "unit", *(["period"] if kind == "time" else [])])
     frames, texts = outputs("here.json")
     share()
     monkeypatch.setattr(processes, "suppress", lambda _: nullcontext())  # so that none of it is redone here
