@@ -17,7 +17,7 @@ from ebshrink.errors import InputError
 from ebshrink.io.delimited import find_table, first_records
 from ebshrink.io.file_format import FileFormat
 from ebshrink.io.header import Recogniser
-from ebshrink.io.stata import from_stata
+from ebshrink.io.stata import LabelTest, from_stata
 from ebshrink.io.text import inspect_text
 from ebshrink.tables import limits
 from ebshrink.tables.memory import from_pandas
@@ -72,13 +72,14 @@ def open_table(
     data: object,
     file_format: FileFormat,
     recognises: Recogniser,
-    *,
-    named: Collection[str] = (),
-    measured: Collection[str] = (),
+    named: Collection[str],
+    measured: Collection[str],
+    unusable: LabelTest,
 ) -> Iterator[Table]:
     """The table in a frame, a file or a folder. A file is known by its first bytes, whatever its name.
 
-    `named` are the columns that the user gave a role, and `measured` those of them that must hold numbers.
+    `named` are the columns that the user gave a role, and `measured` those of them that must hold numbers. A Stata
+    column whose value labels are `unusable` gives its codes.
     """
     if isinstance(data, pd.DataFrame):
         yield from_pandas(data)
@@ -101,7 +102,7 @@ def open_table(
 
                 yield from_workbook(path, file_format, recognises)
             elif form == "Stata":
-                yield from_stata(path, named, measured)
+                yield from_stata(path, named, measured, unusable)
             elif form == "Parquet":
                 from ebshrink.io.database import database
                 from ebshrink.io.parquet import from_parquet

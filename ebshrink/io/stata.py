@@ -1,7 +1,7 @@
 """A Stata file."""
 
 import struct
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,9 +11,14 @@ from ebshrink.errors import InputError
 from ebshrink.tables.memory import MemoryTable, from_pandas
 from ebshrink.tables.names import folded
 
+LabelTest = Callable[[str, pd.Series], bool]  # of a column's name, and its value labels
 
-def from_stata(path: Path, named: Collection[str], measured: Collection[str]) -> MemoryTable:
-    """A column whose values all have labels gives those, unless it is `measured`: `died` is then 1, not "Dead"."""
+
+def from_stata(path: Path, named: Collection[str], measured: Collection[str], unusable: LabelTest) -> MemoryTable:
+    """A column whose values all have labels gives those, unless it is `measured` or they are `unusable`.
+
+    It then gives its codes: `died` is 1, not "Dead", and `wave` is 2, not "Follow-up".
+    """
     try:
         frame = _read(path, convert_categoricals=False)
     except (ValueError, struct.error, LookupError, AssertionError, StopIteration, OverflowError) as error:
@@ -24,7 +29,8 @@ def from_stata(path: Path, named: Collection[str], measured: Collection[str]) ->
         with suppress(ValueError):
             labelled = _read(path, convert_categoricals=True, columns=columns).select_dtypes("category")
             for name, cells in labelled.items():
-                if all(isinstance(label, str) for label in cells.cat.categories):
+                labels = pd.Series(cells.cat.categories)
+                if all(isinstance(label, str) for label in labels) and not unusable(str(name), labels):
                     frame[name] = cells
             break
     for name in frame.columns:

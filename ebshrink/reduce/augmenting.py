@@ -12,6 +12,7 @@ from ebshrink.io.sources import open_table
 from ebshrink.numerics.types import Array
 from ebshrink.reduce.guessing import is_header
 from ebshrink.reduce.headers import is_unnamed
+from ebshrink.reduce.periods import are_not_periods
 from ebshrink.reduce.profiles import Profiles
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.roles import COLUMN_ROLES, MEASURES, Roles
@@ -36,7 +37,8 @@ def augment(data: object, reduced: Reduced, estimates: Array, file_format: FileF
         )
     roles = reduced.roles
     named, measured = roles.columns(*COLUMN_ROLES), roles.columns(*MEASURES)
-    with open_table(data, file_format, partial(is_header, roles), named=named, measured=measured) as table:
+    unusable = partial(are_not_periods, roles)
+    with open_table(data, file_format, partial(is_header, roles), named, measured, unusable) as table:
         if ADDED_COLUMN in table.columns:
             raise InputError(f"The data already have a column {ADDED_COLUMN!r}; rename or remove it first.")
         frame = table.frame()

@@ -23,6 +23,7 @@ from ebshrink.numerics.types import Array, Rows
 from ebshrink.reduce.roles import Roles
 from ebshrink.settings import require
 from ebshrink.tables.labels import as_text, quoted
+from ebshrink.tables.names import folded
 
 Unit = Literal["number", "second", "day", "month"]
 NUMBER = "number"  # the `date_format` of whole numbers that only look like dates
@@ -114,6 +115,17 @@ def text_format(labels: pd.Series, ahead: int) -> str | None:
     """The format that the labels show themselves to be in. Numbers, and dates that have a type, need none."""
     distinct = _distinct(labels)[1]
     return None if _are_typed(distinct) else _read(distinct, None, None, ahead).format or None
+
+
+def are_not_periods(roles: Roles, column: str, labels: pd.Series) -> bool:
+    """Whether this is the time column, and its value labels are words such as "Baseline", which have no order."""
+    if roles.time is None or roles.date_format or folded(column) != folded(str(roles.time)):
+        return False
+    try:
+        read_periods(labels)
+    except InputError:
+        return True
+    return False
 
 
 def check_date_format(roles: Roles) -> None:

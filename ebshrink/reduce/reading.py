@@ -16,6 +16,7 @@ from ebshrink.reduce.estimates import check_scale
 from ebshrink.reduce.grouping import factor_levels, number_rows, one_entry_a_group, result_labels
 from ebshrink.reduce.guessing import is_header, resolve
 from ebshrink.reduce.layout import Layout, lay_out
+from ebshrink.reduce.periods import are_not_periods
 from ebshrink.reduce.profiles import Profiles
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.repeats import check_repeated_rows
@@ -41,7 +42,8 @@ def reduce_table(
     `kind` and `categorical` make new data read as a stored model's training data were.
     """
     named, measured = roles.columns(*COLUMN_ROLES), roles.columns(*MEASURES)
-    opened = open_table(data, file_format, partial(is_header, roles), named=named, measured=measured)
+    unusable = partial(are_not_periods, roles)
+    opened = open_table(data, file_format, partial(is_header, roles), named, measured, unusable)
     # Bad cells pass through the arithmetic before a rule names them.
     with opened as table, np.errstate(all="ignore"):
         profiles = Profiles(table, file_format.decimal, file_format.missing)

@@ -304,6 +304,27 @@ def test_stata_gives_labels_to_groups_and_codes_to_measurements(read, tmp_path, 
     assert (found.groups.count.tolist(), found.numbers["age"].tolist()) == ([1, 2], [40, 99])
 
 
+@pytest.mark.parametrize(
+    ("labels", "periods"),
+    [
+        (["Wave 1", "Wave 2", "Wave 4"], [1, 2, 4, 5]),
+        (["Baseline", "6 months", "18 months"], [1, 2, 4, 5]),
+        (["2010", "2012", "2020"], ["2010", "2012", "2020", "2022"]),
+    ],
+)
+def test_a_stata_wave_gives_its_codes_unless_its_labels_are_periods(tmp_path, labels, periods):
+    frame = pd.DataFrame({"ward": np.arange(48) // 6, "wave": [1, 2, 4] * 16})
+    frame["score"] = np.random.default_rng(0).normal(frame["ward"])
+    named = dict(zip([1, 2, 4], labels, strict=True))
+    frame.to_stata(path := tmp_path / "panel.dta", write_index=False, value_labels={"wave": named})
+    options = {"group": "ward", "time": "wave", "value": "score", "ahead": 1}
+    found = ebshrink.fit(path, **options)
+    assert found.table["wave"][:4].tolist() == periods
+    frame["wave"] = periods[:3] * 16
+    expected = ebshrink.fit(frame, **options).augment(frame)["shrunk_estimate"]
+    np.testing.assert_allclose(found.augment(path)["shrunk_estimate"], expected, rtol=1e-9)
+
+
 @pytest.mark.parametrize("version", [114, 118])
 def test_a_stata_file_that_was_cut_short(read, tmp_path, version):
     pd.DataFrame(ROWS).to_stata(path := tmp_path / "data", version=version)
