@@ -14,8 +14,8 @@ from benchmarks.accuracy.scenarios import SCENARIOS, Table
 from benchmarks.accuracy.simulation import figures
 from benchmarks.markdown import print_table
 from ebshrink.methods import auto
-from ebshrink.methods.auto import shapes, shares
-from ebshrink.priors.grids import NO_WEIGHT
+from ebshrink.methods.auto import shapes
+from ebshrink.priors.flexible import NO_WEIGHT
 
 DRAWS = 20
 
@@ -62,16 +62,16 @@ def errors_from_estimates(random):
 ABLATIONS = {
     "size trend": (patch.object(auto, "FREEDOM_FOR_TREND", (1e18, 2e18)), SCENARIOS["size_matters_with_a_covariate"]),
     "doubt in the tilt": (
-        patch.object(shapes, "with_doubtful_tilt", lambda nodes, _: nodes),
+        patch.object(shapes, "with_uncertain_slope", lambda nodes, _: nodes),
         SCENARIOS["small_groups_differ"],
     ),
-    "exceptions to the trend": (patch.object(shares, "with_exceptions", lambda blend, *_: blend), newcomers),
-    "flexible shapes": (patch.object(shares, "HEAD_START", 1e9), two_clusters),
-    "head start": (patch.multiple(shares, HEAD_START=0, SMALL_SAMPLE_HEAD_START=0), plain_bell_curve),
+    "exceptions to the trend": (patch.object(shapes, "with_exceptions", lambda blend, *_: blend), newcomers),
+    "flexible shapes": (patch.object(shapes, "HEAD_START", 1e9), two_clusters),
+    "head start": (patch.multiple(shapes, HEAD_START=0, SMALL_SAMPLE_HEAD_START=0), plain_bell_curve),
     "widening shape": (patch.object(shapes, "NOISE_POWERS", ()), effects_grow_with_noise),
-    "fading outliers": (patch.object(auto, "bulk_weights", lambda sample: np.ones(len(sample))), far_outlier),
+    "fading outliers": (patch.object(auto, "robust_weights", lambda sample: np.ones(len(sample))), far_outlier),
     "learned safety net": (
-        patch.object(shares, "net_share", lambda *given: NO_WEIGHT / given[-1].groups),
+        patch.object(shapes, "outlier_share", lambda *given: NO_WEIGHT / given[-1].groups),
         SCENARIOS["a_few_real_among_rare"],
     ),
     "benchmarking": (patch.object(auto, "benchmark_shift", lambda *_: 0.0), errors_from_estimates),

@@ -12,7 +12,7 @@ import pandas as pd
 from ebshrink.errors import InputError
 from ebshrink.io.atomic import identity
 from ebshrink.io.sources import run_once
-from ebshrink.likelihoods.transforms import TRANSFORMS
+from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.model import PREDICT_OPTIONS, Model
 from ebshrink.options import takes
 from ebshrink.pipeline.fitting import StratumFit

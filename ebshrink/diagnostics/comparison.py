@@ -5,7 +5,7 @@ import pandas as pd
 
 from ebshrink.diagnostics.trials import Effort, Trial, try_methods
 from ebshrink.diagnostics.unbiased import Noise, Response, measure_noise
-from ebshrink.likelihoods.transforms import TRANSFORMS
+from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.numerics.types import Array, Mask
 from ebshrink.pipeline.adjustment import adjusted_table
 from ebshrink.reduce.reduced import Reduced

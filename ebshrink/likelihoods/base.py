@@ -87,12 +87,12 @@ class Likelihood(PerGroup, ABC):
 
     @property
     def symmetry(self) -> float:
-        """From 0 to 1: it falls where skewed noise can carry a group further out than the likelihood says."""
+        """1 for symmetric noise, and 0 for noise so skewed that it can mimic an outlier."""
         return 1.0
 
     @property
     def normality(self) -> float:
-        """From 0 to 1: how far the shape of the noise can be trusted, and with it any shape seen in the data."""
+        """From 0 to 1: how near the noise is to its assumed shape. A flexible prior's share is scaled by it."""
         return 1.0
 
     @property
@@ -227,7 +227,7 @@ class Likelihood(PerGroup, ABC):
         return Expansion(np.zeros(1), np.zeros(1), np.zeros(1))
 
     def vague_components(self, centre: float) -> tuple[Array, Array]:
-        """Centres and spreads that between them reach any value that a stray group could have."""
+        """Centres and spreads that between them reach any value that an outlier could have."""
         centres = np.array([centre])
         return centres, self.spread_at(centres, np.array([2 * self.link_unit]) ** 2)
 

@@ -9,7 +9,7 @@ import numpy as np
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.base import Likelihood, Linked, PerGroup
 from ebshrink.likelihoods.normal import Normal
-from ebshrink.numerics.matching import match
+from ebshrink.numerics.ordering import match
 from ebshrink.numerics.types import Array, Index, Mask
 
 _FEWEST_TO_MATCH = 50  # in fewer, looking for repeats takes longer than working them out again
@@ -56,12 +56,12 @@ class Sample(PerGroup):
 
     @cached_property
     def groups(self) -> int:
-        """d."""
+        """The number of groups, d."""
         return round(float(self.frequency.sum()))
 
     @property
     def parameters(self) -> int:
-        """p."""
+        """The number of the target's coefficients, p."""
         return int(self.columns.shape[1])
 
     @property
@@ -128,7 +128,7 @@ class Sample(PerGroup):
         return np.exp(slopes @ self.spread_columns.T)
 
     def widened(self, spreads: Array) -> Array:
-        """Spreads that also carry the doubt about the base."""
+        """The spreads, with the variance of the base added."""
         return spreads if self.base_variance is None else spreads + self._base_spread
 
     @cached_property

@@ -17,9 +17,9 @@ _NEARLY_NORMAL = 100.0  # degrees of freedom; the tails fade to the normal's by 
 _NODES, _WIDTHS = 1.8 * np.array([[-5, -3, -2, -1, 0, 1], [2, 1.5, 1, 1, 1, 1]])[..., None]
 _MOST_SKEWNESS = 4.0
 _UNDERFLOW = -200.0
-# The skewness of a mean at which trust in flexible priors, and in symmetric tails, is gone.
+# The skewness of a mean at which flexible priors, and the t's symmetric tails, have faded out.
 _TOO_SKEWED_FOR_SHAPES, _TOO_SKEWED_FOR_TAILS = 0.25, 0.45
-_TOO_MUCH_GUESSWORK = 0.12  # as when half the groups have one row, and sds differ by a third
+_MOST_HIDDEN_DISPERSION = 0.12  # as when half the groups have one row, and sds differ by a third
 
 
 @dataclass(frozen=True)
@@ -38,19 +38,19 @@ class Student(Normal):
     slope: Array  # of the variance in θ, at x
     bend: Array  # half its second derivative
     skewness: float = 0.0  # of a typical group's mean
-    guesswork: float = 0.0  # how far the groups' variances differ where their own rows cannot show it
+    hidden_dispersion: float = 0.0  # how far the groups' variances differ where their own rows cannot show it
 
     @property
     def gaussian(self) -> bool:
-        return not self._heavy.size
+        return not self._t_rows.size
 
     @property
     def normality(self) -> float:
-        return self.symmetry * _fading(self.guesswork / _TOO_MUCH_GUESSWORK)
+        return self.symmetry * _biweight(self.hidden_dispersion / _MOST_HIDDEN_DISPERSION)
 
     @property
     def symmetry(self) -> float:
-        return _fading(self.skewness / _TOO_SKEWED_FOR_SHAPES)
+        return _biweight(self.skewness / _TOO_SKEWED_FOR_SHAPES)
 
     @property
     def weighted_by_average(self) -> bool:
@@ -93,9 +93,9 @@ class Student(Normal):
     def log_marginal(self, centre: Array, spread: Array) -> Array:
         if self.gaussian:
             return super().log_marginal(centre, spread)
-        gaps, spreads = self._meet(centre, spread)
+        gaps, spreads = self._gaps_and_spreads(centre, spread)
         density = sum(height for _, _, height in self._heights(gaps, spreads))
-        return self._patched(
+        return self._with_t_rows(
             super().log_marginal(centre, spread), self._widest_exponent(gaps, spreads) + np.log(density)
         )
 
@@ -103,46 +103,46 @@ class Student(Normal):
         normal = super().expansion(centre, spread)
         if self.gaussian:
             return normal
-        gaps, spreads = self._meet(centre, spread)
+        gaps, spreads = self._gaps_and_spreads(centre, spread)
         density, precision, scatter = _moments((height, each) for _, each, height in self._heights(gaps, spreads))
         mixed = self._widest_exponent(gaps, spreads) + np.log(density), precision * gaps, precision - scatter * gaps**2
-        return Expansion(*map(self._patched, normal, mixed))
+        return Expansion(*map(self._with_t_rows, normal, mixed))
 
     def update(self, centre: Array, spread: Array) -> Update:
         """The normal with the mean and variance of the posterior, which is a mixture over the nodes."""
         normal = super().update(centre, spread)
         if self.gaussian:
             return normal
-        gaps, spreads = self._meet(centre, spread)
+        gaps, spreads = self._gaps_and_spreads(centre, spread)
         _, pull, scatter = _moments((height, noise * each) for noise, each, height in self._heights(gaps, spreads))
-        mixed = self.x[self._heavy] - pull * gaps, pull * spreads + scatter * gaps**2, pull
-        mean, variance, shrinkage = map(self._patched, normal[:3], mixed)
+        mixed = self.x[self._t_rows] - pull * gaps, pull * spreads + scatter * gaps**2, pull
+        mean, variance, shrinkage = map(self._with_t_rows, normal[:3], mixed)
         return Update(mean, variance, shrinkage, 1.0)
 
     @cached_property
-    def _tails(self) -> Array:
+    def _inverse_df(self) -> Array:
         """1/df as it is applied. Under skewed noise, symmetric tails would discount the far groups of one side only."""
-        return _fading(self.skewness / _TOO_SKEWED_FOR_TAILS) / self.df - 1 / _NEARLY_NORMAL
+        return _biweight(self.skewness / _TOO_SKEWED_FOR_TAILS) / self.df - 1 / _NEARLY_NORMAL
 
     @cached_property
-    def _heavy(self) -> Rows:
-        return np.flatnonzero((self._tails > 0) & (self.variance < NO_INFORMATION))
+    def _t_rows(self) -> Rows:
+        return np.flatnonzero((self._inverse_df > 0) & (self.variance < NO_INFORMATION))
 
     @cached_property
     def _nodes(self) -> tuple[Array, Array]:
         """Weights and variances, by the trapezoid rule in the logarithm of a χ²/df precision."""
-        df = 1 / self._tails[self._heavy]
+        df = 1 / self._inverse_df[self._t_rows]
         log_precisions = _NODES * np.sqrt(2 / df)
         weights = _WIDTHS * np.exp(df / 2 * (log_precisions - np.expm1(log_precisions)))
-        return weights / weights.sum(axis=0), self.variance[self._heavy] / t_inflation(df) * np.exp(-log_precisions)
+        return weights / weights.sum(axis=0), self.variance[self._t_rows] / t_inflation(df) * np.exp(-log_precisions)
 
-    def _meet(self, centre: Array, spread: Array) -> tuple[Array, Array]:
+    def _gaps_and_spreads(self, centre: Array, spread: Array) -> tuple[Array, Array]:
         """The distances from the centres, and the spreads, of the groups that have t noise."""
         centres, spreads = (
-            each.take(self._heavy, axis=-1) if np.shape(each)[-1:] == self.x.shape else each
+            each.take(self._t_rows, axis=-1) if np.shape(each)[-1:] == self.x.shape else each
             for each in (centre, spread)
         )
-        return self.x[self._heavy] - centres, spreads
+        return self.x[self._t_rows] - centres, spreads
 
     def _widest_exponent(self, gaps: Array, spreads: Array) -> Array:
         exponent: Array = -0.5 * gaps**2 / (self._nodes[1][0] + spreads)
@@ -158,12 +158,12 @@ class Student(Normal):
             height *= weight / np.sqrt(2 * np.pi) * np.sqrt(precision)
             yield noise, precision, height
 
-    def _patched(self, normal: Array, mixed: Array) -> Array:
+    def _with_t_rows(self, normal: Array, mixed: Array) -> Array:
         """The normal's values, with these for the groups that have t noise."""
-        if len(self._heavy) == len(self.x):
+        if len(self._t_rows) == len(self.x):
             return mixed
         whole = np.broadcast_to(normal, (*mixed.shape[:-1], len(self.x))).copy()
-        whole[..., self._heavy] = mixed
+        whole[..., self._t_rows] = mixed
         return whole
 
 
@@ -172,7 +172,7 @@ def t_inflation(df: Array) -> Array:
     return 1 + 2 / np.hypot(df - 1, 0.25)
 
 
-def _fading(share: float) -> float:
+def _biweight(share: float) -> float:
     return max(1 - share**2, 0) ** 2
 
 

@@ -1,6 +1,11 @@
-"""The noise that the default learns from the data, as it learns the prior."""
+"""The noise that the default learns from the data, as it learns the prior.
+
+The named methods assume the textbook noise instead, and `contradictions` notes where the data plainly reject that.
+"""
 
 from dataclasses import replace
+
+import numpy as np
 
 from ebshrink.likelihoods.counts import Counts
 from ebshrink.likelihoods.groups import Groups, NoiseModel, TextbookNoise
@@ -8,9 +13,13 @@ from ebshrink.likelihoods.normal import Measurements
 from ebshrink.likelihoods.two_arm import TwoArms
 from ebshrink.noise.arms import ArmNoise
 from ebshrink.noise.counts import CountNoise, Scatter
-from ebshrink.noise.limits import scale_limits
-from ebshrink.noise.measurements import MeasurementNoise
-from ebshrink.noise.spreads import Spreads
+from ebshrink.noise.measurements import GroupVariances, MeasurementNoise, scale_limits
+from ebshrink.notes import Note
+
+_PLAIN_EVIDENCE = 4.0  # standard errors
+_MATERIAL_EXCESS = 0.03  # in the variance of cube roots: sds that differ by about 30%
+_MATERIAL_DISPERSION = 1.2
+_FEW_DF = 10.0
 
 
 def learn_noise(groups: Groups, unadjusted: Groups | None = None) -> NoiseModel:
@@ -24,6 +33,38 @@ def learn_noise(groups: Groups, unadjusted: Groups | None = None) -> NoiseModel:
         return CountNoise.learn(groups) if Scatter.of(groups).df.any() else TextbookNoise()
     assert isinstance(groups, Measurements)
     sigma, limits = groups.pooled_sigma(), scale_limits(unadjusted if isinstance(unadjusted, Measurements) else groups)
-    if Spreads.of(groups)[0].variance.any():
+    if GroupVariances.of(groups)[0].variance.any():
         return replace(MeasurementNoise.learn(groups), limits=limits)
     return TextbookNoise(sigma, limits)
+
+
+def contradictions(groups: Groups) -> list[Note]:
+    """A note if the textbook noise is plainly, and materially, wrong for these groups."""
+    if isinstance(groups, Counts):
+        return _extra_variation(Scatter.of(groups))
+    if not isinstance(groups, Measurements):
+        return []
+    variances = GroupVariances.of(groups)[0]
+    if not variances.variance.any():
+        return []
+    if groups.sigma:
+        df = float(np.median(variances.df))
+        return [Note("rough_standard_errors", df=df)] if df < _FEW_DF else []
+    return _unequal_spreads(variances.where(variances.df > 0))
+
+
+def _unequal_spreads(variances: GroupVariances) -> list[Note]:
+    """∛(χ²/df) is nearly normal, with variance 2/(9 df) and mean 1 less that (Wilson and Hilferty 1931)."""
+    roots = np.cbrt(variances.variance / np.average(variances.variance, weights=variances.df))
+    chance = 2 / (9 * variances.df)
+    excess, se = np.mean((roots - 1 + chance) ** 2 - chance), np.sqrt(2 * chance @ chance) / len(roots)
+    return [Note("unequal_spreads")] if excess > max(_PLAIN_EVIDENCE * se, _MATERIAL_EXCESS) else []
+
+
+def _extra_variation(scatter: Scatter) -> list[Note]:
+    df = scatter.df.sum()
+    if not df:
+        return []
+    dispersion = float(scatter.dispersion @ scatter.df / df)
+    plain = dispersion > max(1 + _PLAIN_EVIDENCE * np.sqrt(2 / df), _MATERIAL_DISPERSION)
+    return [Note("extra_variation", dispersion=dispersion)] if plain else []

@@ -9,11 +9,10 @@ from ebshrink.likelihoods.binomial import Proportions
 from ebshrink.likelihoods.counts import Counted, Counts
 from ebshrink.likelihoods.groups import Groups
 from ebshrink.likelihoods.student import t_inflation
-from ebshrink.noise.moderation import Moderated, moderate
-from ebshrink.noise.regression import Hypothesis, Variances, regress, representative
+from ebshrink.noise.variances import Moderated, SampleVariances, VarianceModel, moderate, regress, representative
 from ebshrink.notes import Note
+from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.mixture_weights import normalise
-from ebshrink.numerics.ramp import ramp
 from ebshrink.numerics.types import Array
 
 _EXTRA_PRECISION = 0.25  # of the logarithm of a typical row's extra variance, in units of its textbook variance
@@ -41,10 +40,10 @@ class Scatter(NamedTuple):
         tells = (groups.rows > 1) & (events > 0)
         df, events = np.where(tells, groups.rows - 1, 1), np.where(tells, events, 1)
         squares = np.maximum(groups.count_squares - groups.count**2 / size, 0) * (1 - _trial(groups) / size)
-        unevenness = groups.rows * groups.size_squares / size**2
+        imbalance = groups.rows * groups.size_squares / size**2
         return cls(
             squares / df / np.where(tells, unit_variance, np.inf),
-            tells / (1 / df + unevenness / events),
+            tells / (1 / df + imbalance / events),
             np.where(tells, (size - groups.size_squares / size) / df, size),
             unit_variance,
         )
@@ -68,29 +67,30 @@ class CountNoise:
     def learn(cls, groups: Counts) -> Self:
         """Some group's `Scatter` must have degrees of freedom."""
         scatter = Scatter.of(groups)
-        told = Scatter(*(values[scatter.df > 0] for values in scatter))
-        chosen = representative(*told)
-        dispersion, df, row_size, unit_variance = (values[chosen] for values in told)
-        variances, kinds = Variances(dispersion, df, np.ones(len(df))), _kinds(row_size, unit_variance, _trial(groups))
+        informative = Scatter(*(values[scatter.df > 0] for values in scatter))
+        chosen = representative(*informative)
+        dispersion, df, row_size, unit_variance = (values[chosen] for values in informative)
+        variances = SampleVariances(dispersion, df, np.ones(len(df)))
+        kinds = _kinds(row_size, unit_variance, _trial(groups))
         typical = np.maximum(np.average(kinds, axis=1, weights=df), 1e-300)
-        none = regress(variances, Hypothesis(1.0, np.zeros((0, len(df))), np.zeros((0, 0))), np.zeros(0))
+        none = regress(variances, VarianceModel(1.0, np.zeros((0, len(df))), np.zeros((0, 0))), np.zeros(0))
         fits = [
-            regress(variances, Hypothesis(1.0, basis[None], np.full((1, 1), _EXTRA_PRECISION)), np.zeros(1)).mean()
+            regress(variances, VarianceModel(1.0, basis[None], np.full((1, 1), _EXTRA_PRECISION)), np.zeros(1)).mean()
             for basis in kinds / typical[:, None]
         ]
         log_evidence = np.array([none.log_evidence[-1], *(fit.log_evidence for fit in fits)])
         chances = normalise(_LOG_CHANCES + log_evidence)[0][1:]
         extra = chances * np.exp([fit.parameters[0] for fit in fits]) / typical
-        unevenness = chances @ [fit.unevenness + 1 / told.df.sum() for fit in fits]
+        inverse_df = chances @ [fit.inverse_df + 1 / informative.df.sum() for fit in fits]
         centre = groups.likelihood(None).pooled_centre(np.ones(len(groups.size)))
         assert groups.rows is not None
         share = ramp(float(np.mean(groups.rows[groups.size > 0] > 1)), *_REPEATED_AS_A_RULE)
         noise = cls(
             tuple(extra.tolist()),
-            1 / max(float(unevenness), 1e-6),
+            1 / max(float(inverse_df), 1e-6),
             centre,
             single_row_share=share,
-            largest_row=float(np.quantile(told.row_size, 0.99)),
+            largest_row=float(np.quantile(informative.row_size, 0.99)),
         )
         return replace(noise, spread=_rough_spread(noise.likelihood(groups), centre))
 
@@ -113,7 +113,7 @@ class CountNoise:
             "model": "repeated counts",
             "design_effect": float(np.median(self._design_effects(groups)[groups.size > 0])),
             "prior_df": self.prior_df,
-            "stray_groups": int((self._moderate(groups).stray > 0.5).sum()),
+            "stray_groups": int((self._moderate(groups).outlying > 0.5).sum()),
         }
 
     def _design_effects(self, groups: Counts) -> Array:

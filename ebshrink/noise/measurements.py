@@ -1,24 +1,148 @@
-"""The noise of means: a variance curve in the true value, times a factor of each group's own."""
+"""The noise of means: a variance curve in the true value, times a factor of each group's own.
 
+`GroupVariances` holds what each group's rows say, `fit_curve` learns the `Curve`, and `MeasurementNoise` turns both
+into a t likelihood. The ends of a rating scale, and rows that look like mistakes, are found here too.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.special import expit
 
 from ebshrink.likelihoods.groups import Groups
 from ebshrink.likelihoods.normal import Measurements, Normal
 from ebshrink.likelihoods.student import Student, t_inflation
-from ebshrink.noise.curve import Curve
-from ebshrink.noise.curve_fit import fit_curve
-from ebshrink.noise.moderation import Moderated, moderate
-from ebshrink.noise.spreads import Spreads
-from ebshrink.noise.wild_rows import wild_rows
+from ebshrink.noise.variances import Moderated, SampleVariances, VarianceModel, moderate, regress, representative
 from ebshrink.notes import Note
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import Array, Index, Mask, Rows
 
-_FREAK = 100.0  # times the upper decile; beyond it a variance counts for less and less in the average
-_OUTLYING, _MEDIAN_SQUARED_NORMAL = 11.0, 0.455
-_LEAST_CREDIT, _CREDIT_PER_SQUARED_Z = 10.0, 30.0
+_OFTEN = 0.1  # the share of groups with tied rows at which a scale counts as coarse
+_KURTOSIS_PER_SKEWNESS = 2.0  # κ₄ − κ₃² over κ₃²: 0.5 for gamma rows, and about 2 for lognormal ones
+_PLAUSIBLE = 4.0  # standard errors
+_MOST_GROWTH = 20.0
+
+_EXTREME_VARIANCE = 100.0  # times the upper decile; beyond it a variance counts for less and less in the average
+_OUTLYING_DISTANCE, _MEDIAN_SQUARED_NORMAL = 11.0, 0.455
+_LEAST_NOISE_DIVISOR, _DIVISOR_PER_SQUARED_Z = 10.0, 30.0
+
+# The prior of the curve's log coefficients: sd 10 for their level, and 3 for their slope and their bulge.
+_LEVEL_PRECISION = 0.01
+_CONTRASTS = np.array([[-0.5, 0, 0.5], [-0.5, 1, -0.5]]) / 3
+_CURVE_PRECISION = _CONTRASTS.T @ _CONTRASTS + _LEVEL_PRECISION / 9
+_LEAST_VARIANCE = 1e-10  # of the median one; it keeps the curve's ends from underflowing
+_TRIMMED = 0.1
+_CONCAVE = np.array([[1, 0.5, 0], [0, 0.5, 0], [0, 0.5, 1]])  # turns the basis into a fall, a hump and a rise
+_CURVE_PENALTY = 5.0  # units of log evidence, when the prior df is 1
+_NO_CHANCE = 0.1  # the curve has faded away by here
+
+_TOPS_OF_RATING_SCALES = (5, 7, 10)
+_FEWEST_AT_AN_END = 3  # groups; two tie by chance in rounded data
+
+_WILD_DISTANCE = 10.0  # standard deviations of the other rows
+_MOST_NAMED = 3
+
+
+class GroupVariances(NamedTuple):
+    """The groups whose noise has to be estimated. The variance of the mean x is about `variance / weight`."""
+
+    x: Array
+    variance: Array
+    df: Array
+    weight: Array
+
+    @classmethod
+    def of(cls, groups: Measurements, centre: float = 0.0, unit: float = 1.0) -> tuple[Self, Mask]:
+        """From rows, or from standard errors that come with degrees of freedom; and which groups those are."""
+        chosen = np.isfinite(groups.mean) & np.isfinite(groups.unit_se) & (groups.unit_se > 0)
+        if groups.sigma:
+            chosen &= False if groups.se_df is None else np.isfinite(groups.se_df)
+        part = groups[chosen]
+        x = (part.mean - centre) / unit
+        if part.sigma and part.se_df is not None:
+            weight = np.where(part.size > 0, part.size, part.se_df + 1)
+            return cls(x, (part.sigma * part.unit_se / unit) ** 2 * weight, part.se_df, weight), chosen
+        variance = part.squares / np.where(part.squares_df > 0, part.squares_df, np.inf) / unit / unit
+        return cls(x, variance, part.squares_df, part.unit_se**-2), chosen
+
+    def where(self, index: Index) -> Self:
+        """Some of the groups."""
+        return type(self)(*(values[index] for values in self))
+
+    def most_noise(self) -> Array:
+        """The largest variance of each mean that the group's own rows allow: three sds up, in logarithms."""
+        margin = np.exp(3 * np.sqrt(2 / np.maximum(self.df, 1)))
+        return np.where(self.df >= 1, self.variance / self.weight * margin, np.inf)
+
+    def squares_floor(self) -> float:
+        """A floor for the sums of squares: where groups often tie, half of what one odd row gives.
+
+        Rows on a coarse scale tie by chance, which would otherwise pass for a group with no noise.
+        """
+        squares = (self.variance * self.df)[self.df > 0]
+        coarseness = min(float(np.mean(squares == 0)) / _OFTEN, 1)
+        return coarseness * float(np.quantile(squares[squares > 0], _OFTEN)) / 2
+
+    def untied(self, squares_floor: float) -> Self:
+        """With no sum of squares under the floor."""
+        return self._replace(variance=np.maximum(self.variance, squares_floor / np.where(self.df > 0, self.df, np.inf)))
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The variance of one row at a true mean θ: V(θ) = constant + linear·θ + quadratic·θ², and never under `floor`.
+
+    The quadratics are those of the normal, Poisson, gamma and binomial families and two more (Morris 1982). They keep
+    their form under a change of units or origin, and in those families the slope also gives the skewness.
+    """
+
+    constant: float = 1.0
+    linear: float = 0.0
+    quadratic: float = 0.0
+    floor: float = 1.0
+
+    @staticmethod
+    def basis(x: Array, low: float, high: float) -> Array:
+        """Bernstein's polynomials, of which any sum with positive coefficients is positive from `low` to `high`.
+
+        Beyond an end only that end's own polynomial goes on, which keeps the sum positive there too.
+        """
+        along = (x - low) / (high - low)
+        from_low, from_high = np.maximum(along, 0), np.maximum(1 - along, 0)
+        return np.array([from_high**2, 2 * from_low * from_high, from_low**2])
+
+    @classmethod
+    def from_basis(cls, coefficients: Array, low: float, high: float) -> Self:
+        """The curve with these coefficients."""
+        first, middle, last = map(float, coefficients)
+        slope, quadratic = 2 * (middle - first) / (high - low), (first + last - 2 * middle) / (high - low) ** 2
+        return cls(first - low * (slope - low * quadratic), slope - 2 * low * quadratic, quadratic, min(first, last))
+
+    def __call__(self, x: Array) -> Array:
+        return np.maximum(self.constant + x * (self.linear + x * self.quadratic), self.floor)
+
+    def slope(self, x: Array) -> Array:
+        """V′."""
+        return self.linear + 2 * self.quadratic * x
+
+    def squared_skewness(self, x: Array, weight: Array) -> Array:
+        """That of a mean of rows with this total weight: V′²/(V·weight)."""
+        return self.slope(x) ** 2 / self(x) / weight
+
+    def effective_df(self, x: Array, weight: Array, df: Array) -> Array:
+        """Skewed rows have heavy tails, so their variance says less. A group of all zeros says nothing."""
+        return df / (1 + _KURTOSIS_PER_SKEWNESS * df * self.squared_skewness(x, weight) / 2)
+
+    def highest_plausible(self, x: Array, weight: Array) -> Array:
+        """V at the noisiest true value that could have given the mean x.
+
+        Along the variance-stabilising scale the sd S = √V obeys S″ = quadratic·S, whence the hyperbolic functions.
+        """
+        sd, reach = np.sqrt(self(x)), _PLAUSIBLE / np.sqrt(weight)
+        growth = np.clip(reach * np.sqrt(max(self.quadratic, 0)), 1e-9, _MOST_GROWTH)
+        highest: Array = sd * np.cosh(growth) + np.abs(self.slope(x)) / (2 * sd) * reach * np.sinh(growth) / growth
+        return highest**2
 
 
 @dataclass(frozen=True)
@@ -31,33 +155,33 @@ class MeasurementNoise:
     average: float = 1.0  # of the curve over the groups
     prior_df: float = 1.0  # of φ; the more, the more alike the groups
     skewness: float = 0.0  # of a typical group's mean, without its sign
-    guesswork: float = 0.0  # see `Student`
-    grain: float = 0.0  # the least sum of squares to believe
+    hidden_dispersion: float = 0.0  # see `Student`
+    squares_floor: float = 0.0  # under each group's sum of squares
     limits: tuple[float, float] = (-np.inf, np.inf)
 
     @classmethod
     def learn(cls, groups: Measurements) -> Self:
         """Some group must have a variance above 0."""
-        spreads = Spreads.of(groups)[0]
-        centre = float(np.quantile(spreads.x, [0.25, 0.75]).mean())
-        unit = float(np.sqrt(np.median(spreads.variance[spreads.variance > 0])))
-        x, variance, df, weight = spreads = Spreads.of(groups, centre, unit)[0]
-        grain = spreads.grain()
-        curve, unevenness = fit_curve(spreads, grain)
-        # Doubt about the curve itself gives every group's noise heavier tails.
-        noise = cls(centre, unit, curve, prior_df=1 / (unevenness + 1 / float(df.sum())), grain=grain)
+        sampled = GroupVariances.of(groups)[0]
+        centre = float(np.quantile(sampled.x, [0.25, 0.75]).mean())
+        unit = float(np.sqrt(np.median(sampled.variance[sampled.variance > 0])))
+        x, variance, df, weight = sampled = GroupVariances.of(groups, centre, unit)[0]
+        squares_floor = sampled.squares_floor()
+        curve, inverse_df = fit_curve(sampled, squares_floor)
+        # Uncertainty in the curve itself gives every group's noise heavier tails.
+        noise = cls(centre, unit, curve, prior_df=1 / (inverse_df + 1 / float(df.sum())), squares_floor=squares_floor)
         # By moments, as σ² is pooled: a row that widens the spread of the means then widens their noise to match.
-        levels = variance / noise._moderate(spreads).factor
-        weights = df / np.maximum(levels / (_FREAK * np.quantile(curve(x), 0.9, method="lower")), 1) ** 2
+        levels = variance / noise._moderate(sampled).factor
+        weights = df / np.maximum(levels / (_EXTREME_VARIANCE * np.quantile(curve(x), 0.9, method="lower")), 1) ** 2
         # An outlier is left out when the spread of the true values is fitted, so its noise must be left out too.
         distance = np.abs(x) / np.sqrt(curve(x) / weight + np.median(x**2) / _MEDIAN_SQUARED_NORMAL)
-        weights /= 1 + np.minimum(distance / _OUTLYING, 10) ** 8
+        weights /= 1 + np.minimum(distance / _OUTLYING_DISTANCE, 10) ** 8
         skewness = np.sqrt(np.median(curve.squared_skewness(x, weight)))
         return replace(
             noise,
             average=float(np.average(levels, weights=weights)),
             skewness=float(skewness),
-            guesswork=unevenness * float(np.mean((1 + df) ** -2.0)),
+            hidden_dispersion=inverse_df * float(np.mean((1 + df) ** -2.0)),
         )
 
     @property
@@ -65,29 +189,29 @@ class MeasurementNoise:
         return self.unit * float(np.sqrt(self.average))
 
     def df(self, groups: Groups) -> float:
-        """The likelihood's own tails already carry the doubt about σ."""
+        """The likelihood's own tails already allow for the uncertainty in σ."""
         return np.inf
 
     def likelihood(self, groups: Groups) -> Normal:
         """A t likelihood, but for the groups whose standard errors are stated as exact.
 
         Groups are weighted by the curve's average, as in credibility theory (Bühlmann 1967), unless they plainly lie
-        where it is lower. The curve at a group's own mean would trust those that happen to be low, and bias them all.
+        where it is lower. The curve at a group's own mean would favour those that happen to be low, a bias.
         """
         assert isinstance(groups, Measurements)
         stated, curve = groups.likelihood(self.sigma), self.curve
-        spreads, chosen = Spreads.of(groups, self.centre, self.unit)
+        sampled, chosen = GroupVariances.of(groups, self.centre, self.unit)
         if not chosen.any():
             return stated
-        x, weight, (factor, df, _) = spreads.x, spreads.weight, self._moderate(spreads)
+        x, weight, (factor, df, _) = sampled.x, sampled.weight, self._moderate(sampled)
         precision, slope = weight / (factor * t_inflation(df)), curve.slope(x)
         usual = np.minimum(self.average, curve.highest_plausible(x, precision)) / precision
         # The sample variances follow V(x)/(1 + quadratic/weight), which adding V′²/(4·weight) undoes (Morris 1982).
         on_curve = (curve(x) + slope**2 / (4 * weight)) / precision
-        own = np.minimum(on_curve, np.maximum(usual, spreads.untied(self.grain).most_noise()))
+        own = np.minimum(on_curve, np.maximum(usual, sampled.untied(self.squares_floor).most_noise()))
         stretch = own / on_curve * (1 + curve.quadratic / weight) / precision
-        # A group that is far out only by virtue of a row or two is not far in its own standard errors, and is doubted.
-        least = own / (_LEAST_CREDIT + _CREDIT_PER_SQUARED_Z * x**2 / own)
+        # A group that a row or two carry far out is near in its own standard errors, and gets more noise.
+        least = own / (_LEAST_NOISE_DIVISOR + _DIVISOR_PER_SQUARED_Z * x**2 / own)
 
         def filled(values: Array, others: Array | float) -> Array:
             whole = others + np.zeros(len(chosen))
@@ -103,22 +227,22 @@ class MeasurementNoise:
             slope=filled(stretch * slope * self.unit, 0.0),
             bend=filled(stretch * curve.quadratic, 0.0),
             skewness=self.skewness,
-            guesswork=self.guesswork,
+            hidden_dispersion=self.hidden_dispersion,
         )
 
     def notes(self, groups: Groups) -> list[Note]:
         """The rows that look like mistakes."""
         assert isinstance(groups, Measurements)
-        spreads, chosen = Spreads.of(groups, self.centre, self.unit)
-        suspects = np.flatnonzero(chosen)[self._moderate(spreads).factor > 1]
+        sampled, chosen = GroupVariances.of(groups, self.centre, self.unit)
+        suspects = np.flatnonzero(chosen)[self._moderate(sampled).factor > 1]
         return wild_rows(groups, suspects, self._row_sd, self.skewness)
 
     def summary(self, groups: Groups) -> dict[str, Any]:
         """What was found; docs/noise.md explains the entries."""
         assert isinstance(groups, Measurements)
-        spreads = Spreads.of(groups, self.centre, self.unit)[0]
-        low, high = self._row_sd(self.centre + self.unit * np.quantile(spreads.x, [0.1, 0.9]))
-        quiet, noisy = np.sqrt(np.quantile(self._moderate(spreads).factor, [0.1, 0.9]))
+        sampled = GroupVariances.of(groups, self.centre, self.unit)[0]
+        low, high = self._row_sd(self.centre + self.unit * np.quantile(sampled.x, [0.1, 0.9]))
+        quiet, noisy = np.sqrt(np.quantile(self._moderate(sampled).factor, [0.1, 0.9]))
         return {
             "model": "standard errors" if groups.sigma else "rows",
             "sd_at_low_values": float(low),
@@ -126,12 +250,106 @@ class MeasurementNoise:
             "own_sd_ratio": float(noisy / quiet),
             "prior_df": self.prior_df,
             "skewness": self.skewness,
-            "stray_groups": int((self._moderate(spreads).stray > 0.5).sum()),
+            "stray_groups": int((self._moderate(sampled).outlying > 0.5).sum()),
         }
 
     def _row_sd(self, values: Array) -> Array:
         return self.unit * np.sqrt(self.curve((values - self.centre) / self.unit))
 
-    def _moderate(self, spreads: Spreads) -> Moderated:
-        x, variance, df, weight = spreads.untied(self.grain)
+    def _moderate(self, sampled: GroupVariances) -> Moderated:
+        x, variance, df, weight = sampled.untied(self.squares_floor)
         return moderate(variance / self.curve(x), self.curve.effective_df(x, weight, df), self.prior_df)
+
+
+def fit_curve(sampled: GroupVariances, squares_floor: float) -> tuple[Curve, float]:
+    """The curve and 1/prior df, each between a flat fit and a curved one according to their evidence.
+
+    The variances must be in units of a typical one.
+    """
+    replicated = sampled.where(sampled.df > 0).untied(squares_floor)
+    x, observed, df, weight = replicated.where(representative(replicated.variance, replicated.x, replicated.weight))
+    ones = np.ones(len(x))
+    variances = SampleVariances(observed + _LEAST_VARIANCE, df, ones)
+    flat_fits = regress(variances, VarianceModel(0.0, ones[None], np.full((1, 1), _LEVEL_PRECISION)), np.zeros(1))
+    flat, start = flat_fits.mean(), flat_fits.parameters * np.ones(3)
+
+    varying = sampled.where(sampled.variance > 0)
+    middle = _middle(varying)
+    # Noisy groups lie far out on both sides just because they are noisy. So the evidence for a curve is that for one
+    # that cannot bend upward, with the outermost groups pulled in.
+    # The more the groups' variances differ, the more evidence it takes.
+    inner = np.clip(x, *np.quantile(varying.x, [_TRIMMED, 1 - _TRIMMED]))
+    concave = regress(
+        variances, VarianceModel(0.0, _CONCAVE @ Curve.basis(inner, *middle), _CURVE_PRECISION), start
+    ).mean()
+    chance = float(expit(concave.log_evidence - flat.log_evidence - _CURVE_PENALTY * concave.inverse_df))
+    share = max(chance - _NO_CHANCE, 0) / (1 - _NO_CHANCE)
+    if not share:
+        level = float(np.exp(flat.parameters[0]))
+        return Curve(level, floor=level), flat.inverse_df
+
+    lowest, highest = map(float, np.quantile(sampled.x, [0.01, 0.99]))
+    low, high = min(lowest, middle[0]), max(highest, middle[1])
+
+    def blended(parameters: Array) -> Curve:
+        return Curve.from_basis(np.exp(flat.parameters + share * (parameters - flat.parameters)), low, high)
+
+    # Twice, since the curve tells how much of the variances' scatter is due to skewness.
+    model = VarianceModel(0.0, Curve.basis(x, low, high), _CURVE_PRECISION)
+    start = regress(variances, model, start).mean().parameters
+    first = blended(start)
+    curved = regress(
+        SampleVariances(variances.observed, first.effective_df(x, weight, df), first(x)), model, start
+    ).mean()
+    return blended(curved.parameters), flat.inverse_df + share * (curved.inverse_df - flat.inverse_df)
+
+
+def _middle(varying: GroupVariances) -> tuple[float, float]:
+    """The range of most of the groups, widened by a standard error so that it is never empty."""
+    se = np.sqrt(varying.variance / varying.weight)
+    return float(np.quantile(varying.x - se, _TRIMMED)), float(np.quantile(varying.x + se, 1 - _TRIMMED))
+
+
+def scale_limits(groups: Measurements) -> tuple[float, float]:
+    """The lowest or highest row is an end if several groups reach it, or if the rows look like ratings.
+
+    Otherwise it is only the most extreme row so far, and its group's true value may well lie beyond it. Rows that are
+    never negative still stop at 0.
+    """
+    if groups.lowest is None or groups.highest is None:
+        return -np.inf, np.inf
+    lowest, highest = (ends[np.isfinite(ends)] for ends in (groups.lowest, groups.highest))
+    if not lowest.size:
+        return -np.inf, np.inf
+    low, high = float(lowest.min()), float(highest.max())
+    # Counts start at 0 too, so a scale that does must show its top more than once.
+    rated = low >= 1 or (low == 0 and (highest == high).sum() > 1)
+    if rated and high in _TOPS_OF_RATING_SCALES and _whole(lowest) and _whole(highest):
+        return min(low, 1.0), high
+    floor = 0.0 if low >= 0 else -np.inf
+    return low if _shared(lowest, low) else floor, high if _shared(highest, high) else np.inf
+
+
+def _whole(values: Array) -> bool:
+    return bool((values == values.round()).all())
+
+
+def _shared(ends: Array, end: float) -> bool:
+    return bool((ends == end).sum() >= _FEWEST_AT_AN_END)
+
+
+def wild_rows(groups: Measurements, suspects: Rows, usual_sd: Callable[[Array], Array], skewness: float) -> list[Note]:
+    """A note on each of the wildest. Skewed data have far rows as a matter of course, so theirs must be further."""
+    suspects = suspects[groups.squares_df[suspects] > 0]
+    part = groups[suspects]
+    if part.lowest is None or part.highest is None:
+        return []
+    middle = np.where(part.squares_df > 1, part.mean, np.nanmedian(groups.mean))  # either of two rows may be the one
+    value = np.where(part.highest - middle >= middle - part.lowest, part.highest, part.lowest)
+    others, row_weight = part.squares_df, part.unit_se**-2 / part.size
+    gap = (value - part.mean) * (others + 1) / others
+    others_variance = (part.squares / row_weight - gap * (value - part.mean)) / np.where(others > 1, others - 1, np.inf)
+    distance = np.abs(gap) / np.sqrt(np.maximum(others_variance, usual_sd(value - gap) ** 2 / row_weight))
+    far = np.flatnonzero(distance > _WILD_DISTANCE * (1 + skewness**2 * part.size))
+    wildest = far[np.argsort(-distance[far], kind="stable")[:_MOST_NAMED]]
+    return [Note("wild_row", group=int(suspects[place]), value=float(value[place])) for place in wildest]

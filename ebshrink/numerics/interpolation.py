@@ -1,4 +1,4 @@
-"""A costly smooth function of a few variables, worked out on a grid and read off at many more points."""
+"""Interpolation: cubics through a grid for a costly function, linear weights, and a smooth step."""
 
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -8,7 +8,7 @@ import numpy as np
 from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.types import Array, Mask, Rows
 
-_LEFT_OUT = 0.004  # of the points at each end of an axis, so that a few stray ones do not stretch the grid
+_LEFT_OUT = 0.004  # of the points at each end of an axis, so that a few outliers do not stretch the grid
 _MARGIN = 2  # nodes on each side that a fourth difference needs
 _CUBIC_ERROR = 0.2  # as a share of the fourth difference, at a kink or a jump; it is 3/128 for a smooth function
 _POINTS_PER_NODE = 8
@@ -72,3 +72,9 @@ def linear_weights(at: Array, points: Array) -> Array:
     places = np.arange(len(points))
     weights: Array = np.maximum(1 - np.abs(np.interp(at, points, places)[:, None] - places), 0)
     return weights
+
+
+def ramp(value: float, start: float, end: float) -> float:
+    """0 up to `start` and 1 from `end`, and smooth throughout. Used in place of a threshold, it avoids a jump."""
+    along = min(max((value - start) / (end - start), 0.0), 1.0)
+    return float(along * along * (3 - 2 * along))

@@ -1,8 +1,11 @@
-"""Medians and quantiles of short arrays, on which numpy's general functions spend ten times longer checking."""
+"""What is found by sorting: medians, quantiles, and the rows that share all their keys.
+
+On short arrays, numpy's own median and quantile spend ten times longer checking their arguments than these take.
+"""
 
 import numpy as np
 
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import Array, Rows
 
 
 def median(values: Array) -> float:
@@ -24,3 +27,18 @@ def weighted_quantile(values: Array, chance: float, frequency: Array) -> float:
     order = values.argsort()
     below = frequency[order].cumsum()
     return float(values[order[(below / below[-1]).searchsorted(chance)]])
+
+
+def match(keys: list[Array]) -> tuple[Rows, Rows]:
+    """The first row with each combination of keys, in sorted order, and every row's place in that list."""
+    code = np.zeros(len(keys[0]), dtype=np.intp)
+    for at, key in enumerate(keys):
+        if key.min() != key.max() and not any(np.array_equal(key, earlier) for earlier in keys[:at]):
+            values, places = np.unique(key, return_inverse=True)
+            if code.max() > 2**31:
+                code = np.unique(code, return_inverse=True)[1]
+            code = code * len(values) + places
+    codes, place = np.unique(code, return_inverse=True)
+    first = np.empty(len(codes), dtype=np.intp)
+    first[place[::-1]] = np.arange(len(code))[::-1]
+    return first, place

@@ -1,4 +1,4 @@
-"""Maximising and integrating a smooth function of one variable that is cheap to evaluate at many points at once."""
+"""Maximising and integrating a smooth function of one variable, which is cheap to evaluate at many points at once."""
 
 import math
 from collections.abc import Callable
@@ -13,6 +13,8 @@ Curve = Callable[[Array], Array]
 
 _STENCIL = np.arange(5.0)
 _QUARTIC = np.linalg.inv(np.vander(_STENCIL, increasing=True))
+
+_NEGLIGIBLE = 1e-16
 
 
 class NotConvergedError(InputError):
@@ -86,3 +88,17 @@ def _woven(outer: Array, inner: Array) -> Array:
     both = np.empty(len(outer) + len(inner))
     both[::2], both[1::2] = outer, inner
     return both
+
+
+def gauss_rule(points: Array, weights: Array, count: int) -> tuple[Array, Array]:
+    """At most `count` points and weights with the same first 2·count − 1 moments (Golub and Welsch 1969).
+
+    A QR of the powers gives the polynomials that are orthogonal under these weights, and so their Jacobi matrix.
+    """
+    middle = weights @ points
+    gaps = points - middle
+    basis = np.linalg.qr(np.sqrt(weights)[:, None] * np.vander(gaps, count, increasing=True))[0]
+    nodes, vectors = np.linalg.eigh(basis.T * gaps @ basis)
+    shares = vectors[0] ** 2
+    kept = shares > _NEGLIGIBLE  # points that coincide leave nodes with nothing to carry
+    return np.maximum(middle + nodes[kept], points.min()), shares[kept] / shares[kept].sum()

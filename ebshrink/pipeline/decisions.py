@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ebshrink.likelihoods.transforms import TRANSFORMS
+from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.numerics.types import Array
 from ebshrink.pipeline.scoring import Scores, tails, transformed_threshold
 from ebshrink.pipeline.stratum import Placement, gathered

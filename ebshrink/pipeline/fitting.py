@@ -11,7 +11,8 @@ from ebshrink.likelihoods.groups import TextbookNoise, UnknownNoiseError
 from ebshrink.likelihoods.sample import TooFewGroupsError
 from ebshrink.likelihoods.scale import Scale
 from ebshrink.methods import METHODS
-from ebshrink.methods.auto.rule import trend_sizes
+from ebshrink.methods.auto import trend_sizes
+from ebshrink.methods.james_stein import Unshrunk
 from ebshrink.methods.result import MethodResult
 from ebshrink.noise import learn_noise
 from ebshrink.notes import Note
@@ -23,7 +24,6 @@ from ebshrink.pipeline.strata import Key, Subtable, describe, split
 from ebshrink.pipeline.stratum import Obstacle, Placement, Stratum, to_sample
 from ebshrink.pipeline.structure.learning import check_structure, learn_structure, shrunken_factors
 from ebshrink.pipeline.target import Target, lacking_covariates
-from ebshrink.priors.proportional import Unshrunk
 from ebshrink.processes import run_all
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.roles import Roles

@@ -7,7 +7,7 @@ import numpy as np
 from ebshrink.pipeline.fitting import StratumFit
 from ebshrink.pipeline.scoring import Scores
 from ebshrink.posterior.overall import Heterogeneity, heterogeneity, interval, paule_mandel
-from ebshrink.priors.prior import Prior
+from ebshrink.priors.mixture import Prior
 from ebshrink.settings import Settings
 from ebshrink.tables.tally import key_codes
 

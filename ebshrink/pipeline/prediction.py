@@ -8,7 +8,7 @@ import pandas as pd
 
 from ebshrink.errors import InputError
 from ebshrink.io.file_format import FileFormat
-from ebshrink.methods.auto.rule import trend_sizes
+from ebshrink.methods.auto import trend_sizes
 from ebshrink.notes import Note
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.pipeline.decisions import decide, reference

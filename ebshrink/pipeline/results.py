@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ebshrink.io.file_format import FileFormat
-from ebshrink.likelihoods.transforms import TRANSFORMS, Transform
+from ebshrink.likelihoods.scale import TRANSFORMS, Transform
+from ebshrink.methods.james_stein import Unshrunk
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.pipeline.decisions import decide, describe_references
@@ -23,7 +24,6 @@ from ebshrink.pipeline.structure.summary import joined_effects
 from ebshrink.pipeline.summary import Scored, summarise
 from ebshrink.pipeline.table import build_table, joined, tidy
 from ebshrink.posterior.summaries import Posterior
-from ebshrink.priors.proportional import Unshrunk
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.settings import Settings
 

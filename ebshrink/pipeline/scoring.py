@@ -6,12 +6,12 @@ import numpy as np
 from scipy.special import ndtri
 
 from ebshrink.errors import InputError
-from ebshrink.likelihoods.transforms import TRANSFORMS
+from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.numerics.types import Array, Index, Rows
 from ebshrink.pipeline.stratum import Placement
 from ebshrink.pipeline.structure.forecast import cohorts
 from ebshrink.posterior.ranks import Ranks, independent_ranks, joint_ranks
-from ebshrink.priors.prior import Prior
+from ebshrink.priors.mixture import Prior
 from ebshrink.settings import Settings
 
 Scores = dict[str, Array]

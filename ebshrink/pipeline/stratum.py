@@ -11,6 +11,7 @@ from ebshrink.likelihoods.base import Likelihood
 from ebshrink.likelihoods.groups import Groups, NoiseModel
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.scale import Scale
+from ebshrink.methods.james_stein import Unshrunk
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.pipeline.adjustment import NamedAdjustment
@@ -19,7 +20,6 @@ from ebshrink.pipeline.structure.learning import LearnedStructure
 from ebshrink.pipeline.structure.state import Structure
 from ebshrink.pipeline.target import Target, lacking_covariates
 from ebshrink.posterior.summaries import Posterior
-from ebshrink.priors.proportional import Unshrunk
 from ebshrink.priors.rule import Rule
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.roles import Kind, Roles

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebshrink.likelihoods.transforms import TRANSFORMS
-from ebshrink.noise.contradictions import contradictions
+from ebshrink.likelihoods.scale import TRANSFORMS
+from ebshrink.noise import contradictions
 from ebshrink.notes import Note
 from ebshrink.numerics.ordering import median, quantile
 from ebshrink.numerics.types import Array

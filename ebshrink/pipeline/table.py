@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ebshrink.likelihoods.transforms import TRANSFORMS
+from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.numerics.types import Array, Mask
 from ebshrink.pipeline.adjustment import mix_columns
 from ebshrink.pipeline.columns import GLOSSARY, label_names

@@ -7,8 +7,7 @@ import pandas as pd
 
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.base import Likelihood
-from ebshrink.likelihoods.scale import Scale
-from ebshrink.likelihoods.transforms import TRANSFORMS
+from ebshrink.likelihoods.scale import TRANSFORMS, Scale
 from ebshrink.numerics.types import Array, Mask
 from ebshrink.reduce.reduced import Reduced
 

@@ -7,11 +7,9 @@ import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.blocks import in_blocks
-from ebshrink.numerics.distributions import Distribution, ScaledBeta
-from ebshrink.numerics.quantiles import moments, quantiles
+from ebshrink.numerics.distributions import Distribution, ScaledBeta, moments, quantiles
 from ebshrink.numerics.types import Array
-from ebshrink.priors.rule import Components, Point, Rule
-from ebshrink.priors.tabulation import exactly, suits_table, tabulated
+from ebshrink.priors.rule import Components, Point, Rule, exactly, suits_table, tabulated
 
 
 class Summary(NamedTuple):

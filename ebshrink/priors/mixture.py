@@ -1,18 +1,25 @@
-"""A finite mixture of conjugate components about a fitted target."""
+"""Priors as finite mixtures of conjugate components about a fitted target.
+
+A `Mixture` is one set of components, and a `Prior` is a weighted blend of mixtures. Each group's posterior is then one
+finite mixture of all their components.
+"""
 
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from ebshrink.likelihoods.base import Update
 from ebshrink.likelihoods.normal import NO_INFORMATION
 from ebshrink.likelihoods.sample import Sample
+from ebshrink.numerics.distributions import FINE, ORDINARY, Precision, StudentT
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.types import Array, Index
+from ebshrink.priors.rule import Components, Point, Rule
 
 
 class Placed(NamedTuple):
-    """A mixture as each group meets it, on the link scale. Arrays broadcast to components × groups."""
+    """Each component's centre and spread for each group, on the link scale. Arrays broadcast to components × groups."""
 
     target: Array
     centres: Array
@@ -24,7 +31,7 @@ class Weighed(NamedTuple):
 
     weights: Array  # components × groups
     log_density: Array  # of the data
-    log_credit: Array  # what the whole is weighted by in a blend; as a rule, the same
+    log_score: Array  # what sets the mixture's posterior share in a blend; usually the log density
 
 
 @dataclass(frozen=True)
@@ -56,8 +63,8 @@ class Mixture:
         weights, log_density = normalise(np.log(self.weights)[:, None] + log_densities)
         return Weighed(weights, log_density, log_density)
 
-    def heeded(self, sample: Sample, chance: Array) -> Array:
-        """What a blend counts of each group's posterior chance of belonging to this mixture."""
+    def blend_share(self, sample: Sample, chance: Array) -> Array:
+        """Each group's posterior share of this mixture in a blend, given its posterior chance of belonging to it."""
         return chance
 
     def posterior_variances(self, sample: Sample, known: Array, shrinkage: Array, slopes: Array | float) -> Array:
@@ -89,17 +96,6 @@ class Mixture:
 
 
 @dataclass(frozen=True)
-class CountNet(Mixture):
-    """A safety net for counts. It reaches rates thousands of times the usual one, so even a faint chance of it would
-    set a group's mean and variance. It is heeded only for a group with data, and only beyond a `slight` chance."""
-
-    slight: float = 0.0
-
-    def heeded(self, sample: Sample, chance: Array) -> Array:
-        return np.where(sample.likelihood.informative, np.maximum(chance - self.slight, 0), 0)
-
-
-@dataclass(frozen=True)
 class Nodes(Mixture):
     """One component that all the groups share, at the quadrature nodes of the posterior of its hyperparameters.
 
@@ -109,14 +105,14 @@ class Nodes(Mixture):
     noise: Array = field(default_factory=lambda: np.ones(1))  # σ² over the pooled σ²; it scales every variance
 
     def weighed(self, sample: Sample, placed: Placed) -> Weighed:
-        """Every node will shrink the group, so each must fit it: a far group gets no credit from the widest alone."""
+        """The score is the mean log density, since every node will shrink the group and not just the widest."""
         _, centres, spreads = placed
         log_densities = sample.likelihood.log_marginal(centres, spreads)
-        log_credit = self.weights @ log_densities
+        log_score = self.weights @ log_densities
         if (self.noise != 1).any():
             variances = self.noise[:, None] * (np.minimum(sample.normal.variance, NO_INFORMATION) + spreads)
             log_densities = -0.5 * ((sample.normal.x - centres) ** 2 / variances + np.log(2 * np.pi * variances))
-        return Weighed(self.weights[:, None], normalise(np.log(self.weights)[:, None] + log_densities)[1], log_credit)
+        return Weighed(self.weights[:, None], normalise(np.log(self.weights)[:, None] + log_densities)[1], log_score)
 
     def posterior_variances(self, sample: Sample, known: Array, shrinkage: Array, slopes: Array | float) -> Array:
         return self.noise[:, None] * (known + shrinkage**2 * sample.centre_variances(self.covariance) * slopes**2)
@@ -134,3 +130,124 @@ class Nodes(Mixture):
             (self.covariance.T @ self.weights)[None],
             slopes,
         )
+
+
+class Part(NamedTuple):
+    """A mixture, and its share of a blend."""
+
+    mixture: Mixture
+    share: float = 1.0
+
+
+Blend = tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Prior(Rule):
+    """One blend gives intervals and tail chances. It gives the estimates too, unless they have a blend of their own."""
+
+    for_intervals: Blend
+    for_estimates: Blend = ()
+    df: float | None = None
+    unbounded: bool = False  # so few groups that the prior has no finite variance
+
+    @property
+    def width(self) -> int:
+        return sum(len(mixture.weights) for mixture, _ in self.for_intervals)
+
+    @property
+    def inflation(self) -> float:
+        return StudentT(self.df or np.inf).inflation
+
+    @property
+    def precision(self) -> Precision:
+        return FINE if all(isinstance(mixture, Nodes) for mixture, _ in self.for_intervals) else ORDINARY
+
+    def apply(self, sample: Sample) -> tuple[Point, Components]:
+        for_estimates = self.for_estimates or self.for_intervals
+        updated = {id(mixture): _update(mixture, sample, competes=True) for mixture, _ in for_estimates}
+        for mixture, _ in self.for_intervals:
+            if id(mixture) not in updated:  # some serve in both
+                updated[id(mixture)] = _update(mixture, sample, competes=len(self.for_intervals) > 1)
+        estimating = _blended(for_estimates, updated, sample)
+
+        target, shrinkage, estimate = np.zeros((3, len(sample)))
+        for (mixture, share), (weights, update) in zip(for_estimates, estimating, strict=True):
+            targets = sample.likelihood.mean_at(sample.centres(mixture.coefficients))
+            target += share * (mixture.weights @ targets if len(targets) > 1 else targets[0])
+            shrinkage += np.einsum("kd,kd->d", weights, update.shrinkage)
+            estimate += np.einsum("kd,kd->d", weights, update.mean)
+        log_densities = [np.log(share) + updated[id(mixture)].weighed.log_density for mixture, share in for_estimates]
+        point = Point(target, np.minimum(shrinkage, 1), estimate, normalise(np.array(log_densities))[1])
+
+        bounding = _blended(self.for_intervals, updated, sample) if self.for_estimates else estimating
+        parts = [
+            (weights, update.mean, mixture.posterior_variances(sample, *update[1:]))
+            for (mixture, _), (weights, update) in zip(self.for_intervals, bounding, strict=True)
+        ]
+        return point, Components(*map(_joined, zip(*parts, strict=True)))
+
+    def before_data(self, sample: Sample) -> Components:
+        parts, ones = [], np.ones(len(sample))
+        for mixture, share in self.for_estimates or self.for_intervals:
+            _, centres, spreads = mixture.place(sample)
+            variances = spreads / sample.likelihood.spread_at(centres, np.ones(()))
+            variances = variances + sample.centre_variances(mixture.covariance) + mixture.offset_variances[:, None]
+            parts.append(np.broadcast_arrays(share * mixture.weights[:, None] * ones, centres, variances))
+        return Components(*map(_joined, zip(*parts, strict=True)))
+
+    def mean_target_variance(self, sample: Sample) -> float:
+        """The variance on the link scale of the groups' average target, within each part of the blend."""
+        typical, variance = self.extend(sample).columns.mean(axis=0), 0.0
+        for mixture, share in self.for_estimates or self.for_intervals:
+            (weights, covariances), row = mixture.coefficient_posterior(), typical[: mixture.coefficients.shape[1]]
+            targets = mixture.coefficients @ row
+            variance += share * float(weights @ (covariances @ row @ row + (targets - weights @ targets) ** 2))
+        return variance
+
+    def with_part(self, part: Part) -> Self:
+        """The prior with one more mixture, which takes its share from the others."""
+        for_intervals, for_estimates = (
+            (*(Part(mixture, share * (1 - part.share)) for mixture, share in blend), part)
+            for blend in (self.for_intervals, self.for_estimates)
+        )
+        return replace(self, for_intervals=for_intervals, for_estimates=for_estimates)
+
+
+def pooled_coefficients(*blend: Part, terms: int | None = None) -> tuple[Array, Array]:
+    """The mean and covariance of the target's first coefficients, by the law of total variance."""
+    rows = [mixture.coefficient_posterior() for mixture, _ in blend]
+    weights = np.concatenate([part.share * weights for part, (weights, _) in zip(blend, rows, strict=True)])
+    coefficients = np.concatenate([mixture.coefficients[:, :terms] for mixture, _ in blend])
+    covariances = np.concatenate([covariance[:, :terms, :terms] for _, covariance in rows])
+    mean = weights @ coefficients
+    gaps = coefficients - mean
+    return mean, covariances.T @ weights + (gaps.T * weights) @ gaps
+
+
+class _Updated(NamedTuple):
+    weighed: Weighed
+    components: Update
+
+
+def _update(mixture: Mixture, sample: Sample, *, competes: bool) -> _Updated:
+    """Nodes keep their weights, so their densities are spared unless they compete for the groups."""
+    placed = mixture.place(sample)
+    if isinstance(mixture, Nodes) and not competes:
+        weighed = Weighed(mixture.weights[:, None], np.full(len(sample), np.nan), np.zeros(len(sample)))
+    else:
+        weighed = mixture.weighed(sample, placed)
+    return _Updated(weighed, sample.likelihood.update(placed.centres, placed.spreads))
+
+
+def _blended(blend: Blend, updated: dict[int, _Updated], sample: Sample) -> list[tuple[Array, Update]]:
+    """Each mixture's posterior weights, which include its share, and its components' posteriors."""
+    parts = [updated[id(mixture)] for mixture, _ in blend]
+    shares = normalise(np.log([[share] for _, share in blend]) + [part.weighed.log_score for part in parts])[0]
+    shares = np.array([mixture.blend_share(sample, share) for (mixture, _), share in zip(blend, shares, strict=True)])
+    shares /= shares.sum(axis=0)
+    return [(part.weighed.weights * share, part.components) for part, share in zip(parts, shares, strict=True)]
+
+
+def _joined(arrays: tuple[Array, ...]) -> Array:
+    return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]

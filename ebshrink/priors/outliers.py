@@ -1,12 +1,17 @@
-"""Groups so far out that a target or a spread should be fitted without them."""
+"""Outliers: groups so far out that the prior is fitted without them, and a wide component that then receives them.
 
-from dataclasses import replace
+Without that component, a group from far outside the fitted range would be dragged to the range's edge.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.ordering import median, weighted_quantile
 from ebshrink.numerics.types import Array
+from ebshrink.priors.flexible import NO_WEIGHT, residuals
+from ebshrink.priors.mixture import Mixture, Part, Placed, Weighed
 
 _SD_PER_MAD = 1.4826
 _FAR = 6.0  # standard deviations; a normal prior puts one group in 500 million further out
@@ -15,8 +20,11 @@ _FURTHER_WHEN_SKEWED = 2.5
 _NEGLIGIBLE = 1e-12
 _FEWEST_LEFT = 3
 
+_SKEWED_REACH = 20.0  # standard deviations; skewed noise alone can put a group nearly this far out
+_PLAINLY_FAR = 2.5  # in the group's own standard errors, which a wild row inflates along with its mean
 
-def bulk_weights(sample: Sample) -> Array:
+
+def robust_weights(sample: Sample) -> Array:
     """1 for most groups, fading to 0 for those far beyond both their own noise and the spread of the rest."""
     linked, p, frequency = sample.linked, sample.parameters, sample.frequency
     weights, far = np.ones(len(sample)), _FAR * (1 + 4 / sample.groups)  # few groups say little of their spread
@@ -62,3 +70,51 @@ def _faded(beyond: Array, frequency: Array, room: float) -> Array:
 
 def _median(values: Array, frequency: Array) -> float:
     return median(values) if (frequency == 1).all() else weighted_quantile(values, 0.5, frequency)
+
+
+def outlier_component(base: Mixture, sample: Sample) -> Part:
+    """A very wide component about the base's target, with a share that is a tiny fraction of one group."""
+    gaps, se, centre = residuals(base, sample)
+    if np.isinf(sample.likelihood.link_unit):
+        kind, centres, spreads = Mixture, centre[None], np.array([10 * np.hypot(gaps, se).max()]) ** 2
+    else:
+        kind, (centres, spreads) = CountOutliers, sample.likelihood.vague_components(float(centre))
+    weights = np.ones(len(spreads)) / len(spreads)
+    wide = kind(weights, spreads, base.coefficients, base.covariance, offsets=centres - centre)
+    return Part(wide, NO_WEIGHT / sample.groups)
+
+
+@dataclass(frozen=True)
+class CountOutliers(Mixture):
+    """The outlier component for counts.
+
+    It reaches rates thousands of times the usual one, so even a small chance of it would set a group's mean and
+    variance. It therefore counts only for a group with data, and only as far as its chance exceeds `least_chance`.
+    """
+
+    least_chance: float = 0.0
+
+    def blend_share(self, sample: Sample, chance: Array) -> Array:
+        return np.where(sample.likelihood.informative, np.maximum(chance - self.least_chance, 0), 0)
+
+
+@dataclass(frozen=True)
+class SkewDiscountedOutliers(Mixture):
+    """A wide outlier component, down-weighted under skewed noise.
+
+    Its log score is lowered by `discount`, except for a group that is far from the target in its own standard errors.
+    """
+
+    discount: float = 0.0
+
+    @classmethod
+    def over(cls, wide: Mixture, sample: Sample) -> Mixture:
+        """The component, with a discount that grows with the skewness of the noise."""
+        discount = _SKEWED_REACH**2 / 2 * (1 - sample.likelihood.symmetry) ** 2
+        return cls(**vars(wide), discount=discount) if discount else wide
+
+    def weighed(self, sample: Sample, placed: Placed) -> Weighed:
+        data, plain = sample.likelihood, super().weighed(sample, placed)
+        distance = np.minimum(np.abs(data.unshrunk()[0] - placed.target[0]) / data.raw_se() / _PLAINLY_FAR, 5)
+        discounts = self.discount * np.exp(-(np.where(data.informative, distance, 0) ** 4))
+        return plain._replace(log_score=plain.log_score - discounts)

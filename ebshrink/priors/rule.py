@@ -1,15 +1,27 @@
-"""What every method returns: a fitted way to score groups, each on its own."""
+"""What every method returns: a fitted rule that scores each group on its own; and how it is applied to many groups.
+
+Groups are scored a block at a time. Very many estimates under a flexible prior are instead read off a table, in which
+each is known by its distance from its base and by its variance.
+"""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.numerics.distributions import Distribution
-from ebshrink.numerics.quantiles import FINE, Precision
+from ebshrink.numerics.blocks import in_blocks
+from ebshrink.numerics.distributions import FINE, ORDINARY, Distribution, Precision
+from ebshrink.numerics.interpolation import interpolate
 from ebshrink.numerics.types import Array
+
+_FEWEST_GROUPS = 20_000
+_Z_STEP, _LOG_VARIANCE_STEP = 0.2, 0.3  # the longest that are worth trying
+_EVEN_WITHIN = 2.0  # standard errors of the base; further out the steps widen in proportion
+
+Work = Callable[[Sample], Sequence[Array]]  # columns of results for a block of groups
 
 
 class Components(NamedTuple):
@@ -30,7 +42,7 @@ class Point(NamedTuple):
 
 
 class Rule(ABC):
-    """It holds no group's data, so it can be stored."""
+    """A fitted way to score groups. It holds no group's data, so it can be stored."""
 
     df: float | None  # of the t distributions that an estimated σ² leads to
 
@@ -64,3 +76,45 @@ class Rule(ABC):
     def before_data(self, sample: Sample) -> Components:
         """The prior behind the estimates of an extended sample, on the link scale, with its centres' variances."""
         return self.apply(replace(sample, likelihood=sample.likelihood.blank()))[1]
+
+
+def exactly(work: Work, rule: Rule, sample: Sample) -> list[Array]:
+    """The work's columns for all the groups, a block at a time."""
+    return in_blocks(lambda rows: work(sample[rows]), len(sample), max(rule.width, 4))
+
+
+def suits_table(rule: Rule, sample: Sample) -> bool:
+    """Whether the prior is a flexible one, and the groups are many and differ in nothing that a table leaves out."""
+    data = sample.likelihood
+    if len(sample) < _FEWEST_GROUPS or rule.precision is not ORDINARY or not data.gaussian or data.weighted_by_average:
+        return False
+    return sample.parameters <= 1 and sample.unplaced is None and not np.ptp(np.nan_to_num(sample.size))
+
+
+def tabulated(work: Work, rule: Rule, sample: Sample, tolerance: Callable[[Array], Array]) -> list[Array]:
+    """As `exactly`, with each group moved to a base of 0. `tolerance` turns columns into their allowed errors."""
+    sample = replace(sample, likelihood=replace(sample.normal, x=sample.normal.x - sample.base), base=0 * sample.base)
+    taken, values = interpolate(lambda at: exactly(work, rule, _groups_at(at, sample)), _coordinates(sample), tolerance)
+    if taken.all():
+        return list(values)
+    rest = exactly(work, rule, sample[~taken])
+    columns = np.empty((len(rest), len(sample)))
+    columns[:, taken], columns[:, ~taken] = values, rest
+    return list(columns)
+
+
+def _coordinates(sample: Sample) -> Array:
+    data = sample.normal
+    variances = [data.variance] if sample.base_variance is None else [data.variance, sample.base_variance]
+    distance = np.arcsinh(data.z(sample.base) / _EVEN_WITHIN) * _EVEN_WITHIN
+    with np.errstate(divide="ignore"):
+        return np.vstack([distance / _Z_STEP, np.log(variances) / _LOG_VARIANCE_STEP])
+
+
+def _groups_at(coordinates: Array, sample: Sample) -> Sample:
+    """The inverse of `_coordinates`."""
+    alike = sample[np.zeros(coordinates.shape[1], dtype=np.intp)]
+    variance, *of_base = np.exp(coordinates[1:] * _LOG_VARIANCE_STEP)
+    x = np.sinh(coordinates[0] * _Z_STEP / _EVEN_WITHIN) * _EVEN_WITHIN * np.sqrt(variance)
+    data = replace(alike.normal, x=x, variance=variance)
+    return replace(alike, likelihood=data, base_variance=of_base[0] if of_base else None)

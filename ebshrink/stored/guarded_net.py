@@ -35,4 +35,4 @@ class GuardedNet(Mixture):
         data, plain = sample.likelihood, super().weighed(sample, placed)
         own_variance = data.own_variance if isinstance(data, _WithOwnVariance) else np.nan
         far = data.z(placed.target[0]) ** 2 > self.nearest**2 * np.maximum(own_variance, 1)
-        return plain._replace(log_credit=np.where(far, plain.log_credit, -np.inf))
+        return plain._replace(log_score=np.where(far, plain.log_score, -np.inf))

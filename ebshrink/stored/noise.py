@@ -7,8 +7,7 @@ import numpy as np
 from ebshrink.likelihoods.groups import NoiseModel, TextbookNoise
 from ebshrink.noise.arms import ArmNoise
 from ebshrink.noise.counts import CountNoise
-from ebshrink.noise.curve import Curve
-from ebshrink.noise.measurements import MeasurementNoise
+from ebshrink.noise.measurements import Curve, MeasurementNoise
 from ebshrink.stored.record import Json, Record, expect, without_defaults
 
 _LARGEST = 1e150  # its square is still finite
@@ -22,7 +21,8 @@ def write_noise(noise: NoiseModel) -> Json | None:
         return asdict(noise) | {"extra": list(noise.extra)}
     if not isinstance(noise, MeasurementNoise):
         return without_defaults({"limits": _write_limits(noise.limits)}, limits={}) or None
-    content = asdict(noise)
+    keys = {"hidden_dispersion": "guesswork", "squares_floor": "grain"}
+    content = {keys.get(name, name): value for name, value in asdict(noise).items()}
     return without_defaults(
         content | {"limits": _write_limits(noise.limits)}, skewness=0, guesswork=0, grain=0, limits={}
     )

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ebshrink.methods.auto.design import SPREAD_COLUMNS, TREND_COLUMNS, Design, SizeRange
-from ebshrink.methods.auto.net import WaryNet
-from ebshrink.methods.auto.rule import AutoPrior
-from ebshrink.priors.mixture import CountNet, Mixture, Nodes
-from ebshrink.priors.prior import Blend, Part, Prior
-from ebshrink.priors.proportional import Proportional, Unshrunk
+from ebshrink.methods.auto import AutoPrior
+from ebshrink.methods.auto.size_trend import SPREAD_COLUMNS, TREND_COLUMNS, PrecisionTrend, SizeRange
+from ebshrink.methods.james_stein import Proportional, Unshrunk
+from ebshrink.priors.mixture import Blend, Mixture, Nodes, Part, Prior
+from ebshrink.priors.outliers import CountOutliers, SkewDiscountedOutliers
 from ebshrink.priors.rule import Rule
 from ebshrink.stored.guarded_net import GuardedNet
 from ebshrink.stored.record import Json, Record, covariances, expect, triangles, without_defaults
@@ -62,17 +61,22 @@ def _write_prior(prior: Prior) -> Json:
             parts.append({"components": sets.index(components), "share": share, "weights": mixture.weights.tolist()})
         return parts
 
-    content: Json = {"kind": "prior", "belief": write(prior.belief), "best": write(prior.best), "components": sets}
+    content: Json = {
+        "kind": "prior",
+        "belief": write(prior.for_intervals),
+        "best": write(prior.for_estimates),
+        "components": sets,
+    }
     content |= {"df": prior.df, "unbounded": prior.unbounded}
     if isinstance(prior, AutoPrior):
-        sizes = prior.design.sizes
+        sizes = prior.trend.sizes
         content["sizes"] = sizes and {
             "middle": sizes.middle,
             "unit": sizes.unit,
             "lowest": sizes.lowest,
             "highest": sizes.highest,
         }
-        content |= {"noisiest": prior.design.noisiest, "benchmark_shift": prior.benchmark_shift}
+        content |= {"noisiest": prior.trend.noisiest, "benchmark_shift": prior.benchmark_shift}
     return without_defaults(content, best=[], unbounded=False, benchmark_shift=0)
 
 
@@ -84,7 +88,10 @@ def _read_prior(record: Record, terms: int, df: float | None, identity_link: boo
             span.number("middle"), span.number("unit", positive=True), span.number("lowest"), span.number("highest")
         )
         expect(sizes.lowest < sizes.highest, "'sizes' is out of range")
-    design, shift = Design(sizes, record.number("noisiest", None, positive=True)), record.number("benchmark_shift", 0.0)
+    design, shift = (
+        PrecisionTrend(sizes, record.number("noisiest", None, positive=True)),
+        record.number("benchmark_shift", 0.0),
+    )
     sets = [_read_components(each, terms, design) for each in record.records("components")]
     expect(
         identity_link or not (shift or design.noisiest or any(isinstance(each, GuardedNet) for each in sets)), _UNEVEN
@@ -101,7 +108,7 @@ def _read_prior(record: Record, terms: int, df: float | None, identity_link: boo
         return tuple(parts)
 
     prior = AutoPrior(read("belief"), read("best"), df, record.flag("unbounded"), design, shift)
-    expect(prior.belief, "a prior is empty")
+    expect(prior.for_intervals, "a prior is empty")
     return prior
 
 
@@ -115,14 +122,14 @@ def _write_components(mixture: Mixture) -> Json:
         "offset_variances": mixture.offset_variances,
         "nodes": isinstance(mixture, Nodes),
         "noise": mixture.noise if isinstance(mixture, Nodes) and (mixture.noise != 1).any() else None,
-        "wariness": mixture.wariness if isinstance(mixture, WaryNet) else None,
-        "slight": mixture.slight if isinstance(mixture, CountNet) else None,
+        "wariness": mixture.discount if isinstance(mixture, SkewDiscountedOutliers) else None,
+        "slight": mixture.least_chance if isinstance(mixture, CountOutliers) else None,
         "nearest": mixture.nearest if isinstance(mixture, GuardedNet) else None,
     }
     return without_defaults(content, offsets=[0], offset_variances=[0], nodes=False)
 
 
-def _read_components(record: Record, terms: int, design: Design) -> Mixture:
+def _read_components(record: Record, terms: int, design: PrecisionTrend) -> Mixture:
     spreads, coefficients = record.array("spreads", least=0), record.array("coefficients", 2)
     slopes = record.array("spread_slopes", 2, [[0] * SPREAD_COLUMNS])
     offsets, variances = record.array("offsets", 1, [0]), record.array("offset_variances", 1, [0], least=0)
@@ -136,7 +143,7 @@ def _read_components(record: Record, terms: int, design: Design) -> Mixture:
         return Nodes(*parts, noise)
     if "slight" in record:
         expect(record.number("slight", least=0) < 1, "'slight' is out of range")
-        return CountNet(*parts, record.number("slight"))
+        return CountOutliers(*parts, record.number("slight"))
     if "wariness" in record:
-        return WaryNet(*parts, record.number("wariness", least=0))
+        return SkewDiscountedOutliers(*parts, record.number("wariness", least=0))
     return GuardedNet(*parts, record.number("nearest", positive=True)) if "nearest" in record else Mixture(*parts)

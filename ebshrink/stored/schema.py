@@ -7,7 +7,7 @@ from ebshrink.likelihoods.groups import TextbookNoise
 from ebshrink.likelihoods.scale import Scale
 from ebshrink.pipeline.stratum import FittedModel, Obstacle, Stratum
 from ebshrink.pipeline.target import Factor, Slope, Target
-from ebshrink.priors.prior import Prior
+from ebshrink.priors.mixture import Prior
 from ebshrink.reduce.roles import LISTS, Kind, Roles
 from ebshrink.settings import Settings
 from ebshrink.stored.adjustment import read_adjustment, write_adjustment
@@ -86,7 +86,7 @@ def _read_stratum(record: Record, family: str, roles: Roles) -> Stratum:
         read_rule(record.record(key), parameters, identity_link=identity_link)
         for key in ("rule", "untrended_rule" if "untrended_rule" in record else "rule")
     )
-    guarded = isinstance(rule, Prior) and any(isinstance(part.mixture, GuardedNet) for part in rule.best)
+    guarded = isinstance(rule, Prior) and any(isinstance(part.mixture, GuardedNet) for part in rule.for_estimates)
     expect(family == "normal" or not guarded, "a prior does not match its family")
     sigma = record.number("sigma", None, positive=True)
     return Stratum(

@@ -4,7 +4,7 @@ from typing import get_args
 
 import numpy as np
 
-from ebshrink.methods.auto.design import SizeRange
+from ebshrink.methods.auto.size_trend import SizeRange
 from ebshrink.numerics.types import Array
 from ebshrink.pipeline.structure.state import SizeCurve, States, Structure, TermEffects, Timeline
 from ebshrink.pipeline.structure.terms import Kind, Term, own_columns

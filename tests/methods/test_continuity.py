@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from samples import Table, counts, estimates
 
 import ebshrink
+from tests.methods.samples import Table, counts, estimates
 
 
 def largest_move(tables, but):
@@ -85,7 +85,7 @@ def test_a_week_of_the_same_pages_is_not_taken_for_small_pages():
     assert "trend in size" in trending.attrs["notes"][0]
 
 
-def test_a_few_real_rates_among_many_rare_ones_are_believed():
+def test_a_few_real_rates_among_many_rare_ones_keep_their_values():
     random = np.random.default_rng(0)
     size, truth = random.integers(15, 400, 20_000), random.beta(0.05, 200, 20_000)
     truth[:5], size[0] = 0.5, 18

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import METHODS, ROLES, TARGETS, assert_same, assert_sound, estimates, every_method, table_of
+
+from tests.methods.samples import METHODS, ROLES, TARGETS, assert_same, assert_sound, estimates, every_method, table_of
 
 NORMAL = ("estimates", "rows", "summaries")
 

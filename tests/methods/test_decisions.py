@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from samples import counts, estimates, every_likelihood, every_method, table_of
 from scipy import integrate, stats
 
 import ebshrink
+from tests.methods.samples import counts, estimates, every_likelihood, every_method, table_of
 
 
 @every_method

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from samples import ROLES, Table, counts, estimates
+
+from tests.methods.samples import ROLES, Table, counts, estimates
 
 
 def error(table, truth, column="estimate"):
@@ -26,7 +27,7 @@ def test_small_groups_with_no_successes_do_not_lead_when_successes_are_rare():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_two_clusters_of_rates_get_no_tilt_in_size_that_would_blur_them(seed):
+def test_two_clusters_of_rates_get_no_slope_in_size_that_would_blur_them(seed):
     random = np.random.default_rng(seed)
     truth, exposure = random.choice([0.06, 0.3], 400), random.lognormal(6, 1, 400)
     table = counts("rates", random.poisson(truth * exposure), exposure).fit("auto").table
@@ -50,7 +51,7 @@ def test_wild_rows_are_not_taken_for_real_differences(noise):
     assert result.summary["shapes"] == {"conjugate": 1}
 
 
-def test_a_group_whose_rows_all_lie_far_out_is_believed_despite_wild_rows():
+def test_a_group_whose_rows_all_lie_far_out_keeps_its_value_despite_wild_rows():
     random, sizes = np.random.default_rng(0), np.full(300, 8)
     truth = np.append(random.normal(0, 0.3, 299), 30)
     table = rows(np.repeat(truth, sizes) + NOISES["lognormal"](random, sizes), sizes).fit("auto").table
@@ -96,7 +97,7 @@ def test_moving_the_target_for_noisy_groups_spares_the_precise_ones():
     assert (result.table["estimate"].abs() < 4 * se).all()
 
 
-def test_a_bad_item_among_skewed_ratings_is_believed():
+def test_a_bad_item_among_skewed_ratings_keeps_its_value():
     random = np.random.default_rng(0)
     sizes, share = np.append(15, random.integers(5, 30, 299)), np.append(0.3, random.normal(0.88, 0.02, 299))
     table = rows(1 + random.binomial(4, np.repeat(share, sizes)), sizes).fit("auto").table

@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from samples import (
+from scipy import stats
+
+import ebshrink
+from tests.methods.samples import (
     METHODS,
     ROLES,
     TRANSFORMING,
@@ -19,9 +22,6 @@ from samples import (
     every_method,
     table_of,
 )
-from scipy import stats
-
-import ebshrink
 
 CASES = Path(__file__).parents[1] / "cases"
 FLEXIBLE = ["auto", "sparse", "npmle"]

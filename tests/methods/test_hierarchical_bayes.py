@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from samples import counts, estimates, table_of
 from scipy import linalg, special, stats
+
+from tests.methods.samples import counts, estimates, table_of
 
 
 def mean_zeta(m, squares):

@@ -1,6 +1,6 @@
 """How a Fit shows itself in a terminal and in a notebook."""
 
-from samples import table_of
+from tests.methods.samples import table_of
 
 
 def test_a_fit_prints_its_summary_and_a_short_table():

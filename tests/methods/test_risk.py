@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from samples import METHODS, ROLES, TARGETS, Table, counts, estimates, table_of
 from scipy import integrate, special, stats
 
 import ebshrink
+from tests.methods.samples import METHODS, ROLES, TARGETS, Table, counts, estimates, table_of
 
 WITH_SURE = ["raw", "zeta", "tau2", "js", "js+", "hb", "flat-sd"]
 SURE_TARGETS = {"zero": {"target": "zero"}} | {name: TARGETS[name] for name in ("mean", "column", "regression")}

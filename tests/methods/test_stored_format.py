@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from samples import assert_same, table_of
 
 import ebshrink
+from tests.methods.samples import assert_same, table_of
 
 STORED = Path(__file__).parents[1] / "stored"
 NEW_DATA = {"version_1": STORED / "new_groups.csv", "version_2": STORED / "new_rows.csv"}

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from samples import ROLES, TARGETS, assert_same, estimates, every_likelihood, every_method, table_of
 
 import ebshrink
+from tests.methods.samples import ROLES, TARGETS, assert_same, estimates, every_likelihood, every_method, table_of
 
 
 @pytest.fixture

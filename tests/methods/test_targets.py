@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from samples import (
+
+from ebshrink import InputError
+from tests.methods.samples import (
     METHODS,
     ROLES,
     TARGETED,
@@ -17,8 +19,6 @@ from samples import (
     every_method,
     table_of,
 )
-
-from ebshrink import InputError
 
 SHRINKING = [name for name in TARGETED if name != "raw"]
 

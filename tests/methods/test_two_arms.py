@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from samples import ROLES, Table
 from scipy import special, stats
 
 import ebshrink
 from ebshrink.likelihoods.conditional import Conditional
+from tests.methods.samples import ROLES, Table
 
 EXPORTS = Path(__file__).parents[1] / "cases" / "exports"
 

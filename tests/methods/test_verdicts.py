@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from samples import ROLES, counts, estimates, every_likelihood, every_method, table_of
 from scipy import stats
 from statsmodels.stats.meta_analysis import combine_effects
 from statsmodels.stats.multitest import multipletests
 
 import ebshrink
 from benchmarks import verdicts
+from tests.methods.samples import ROLES, counts, estimates, every_likelihood, every_method, table_of
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 

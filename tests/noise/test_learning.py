@@ -8,7 +8,7 @@ from ebshrink.likelihoods.binomial import Proportions
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.likelihoods.poisson import Rates
 from ebshrink.noise import learn_noise
-from ebshrink.noise.moderation import log_kernel, log_normaliser, moderate
+from ebshrink.noise.variances import log_kernel, log_normaliser, moderate
 
 
 def measurements(rows):
@@ -29,10 +29,10 @@ def test_sample_variances_have_the_f_density():
 
 
 def test_an_ordinary_variance_is_moderated_as_by_smyth_and_a_freak_keeps_its_own():
-    factor, df, stray = moderate(np.array([2, 1e4, 1e-2]), np.array([6, 20, 5000]), 30)
+    factor, df, outlying = moderate(np.array([2, 1e4, 1e-2]), np.array([6, 20, 5000]), 30)
     assert factor == pytest.approx([(30 + 6 * 2) / 36, 1e4, 1e-2], rel=0.03)
     assert df == pytest.approx([36, 20, 5000], rel=0.06)
-    assert stray == pytest.approx([0, 1, 1], abs=0.02)
+    assert outlying == pytest.approx([0, 1, 1], abs=0.02)
 
 
 @pytest.mark.parametrize("groups", [500, 5000])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from ebshrink.numerics.gauss import gauss_rule
 from ebshrink.numerics.interpolation import linear_weights
 from ebshrink.numerics.ordering import median, quantile, weighted_quantile
+from ebshrink.numerics.search import gauss_rule
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 20, 101])

@@ -1,27 +1,74 @@
-"""The default: a blend of priors of several shapes, about a target that may vary with group size."""
+"""The default: a blend of priors of several shapes, about a target that may vary with group size.
 
-from dataclasses import replace
+The steps are to down-weight outliers, fit the trend in size, fit each shape and find its share, add a wide component
+for the outliers, and benchmark the total. docs/model.md has the formulas, and benchmarks/ablation.py each step's gain.
+"""
 
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ebshrink.likelihoods.normal import Normal
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.methods.auto import shapes, shares
-from ebshrink.methods.auto.benchmarking import benchmark_shift
-from ebshrink.methods.auto.design import Design, SizeRange
-from ebshrink.methods.auto.net import WaryNet
-from ebshrink.methods.auto.rule import AutoPrior
-from ebshrink.methods.auto.size_trend import trending_nodes
+from ebshrink.methods.auto import shapes
+from ebshrink.methods.auto.size_trend import PrecisionTrend, SizeRange, trending_nodes
 from ebshrink.methods.result import MethodResult
 from ebshrink.notes import Note
-from ebshrink.numerics.ramp import ramp
-from ebshrink.priors.binning import bin_groups
+from ebshrink.numerics.distributions import moments
+from ebshrink.numerics.interpolation import ramp
+from ebshrink.numerics.types import Array
 from ebshrink.priors.conjugate import FLAT_VARIANCE, ROUGH, nodes, with_estimated_noise
-from ebshrink.priors.grids import safety_net
-from ebshrink.priors.mixture import CountNet, Nodes
-from ebshrink.priors.outliers import bulk_weights, weighted
-from ebshrink.priors.prior import Part, pooled_coefficients
+from ebshrink.priors.flexible import bin_groups
+from ebshrink.priors.mixture import Nodes, Part, Prior, pooled_coefficients
+from ebshrink.priors.outliers import CountOutliers, SkewDiscountedOutliers, outlier_component, robust_weights, weighted
+from ebshrink.priors.rule import Components, Point, Rule
 from ebshrink.settings import Settings
 
 FREEDOM_FOR_TREND = (5, 15)
 _LOG_SIZE_RANGE_FOR_TREND = (0.05, 0.5)
+
+_PLAIN_EVIDENCE = 3.0  # standard errors of the total
+_MOST_MOVE = 1.0  # of a group's own standard error, so that a correction for noisy groups spares precise ones
+
+
+@dataclass(frozen=True)
+class AutoPrior(Prior):
+    """A prior that may depend on each group's size and noise, and whose target may be benchmarked."""
+
+    trend: PrecisionTrend = field(default_factory=PrecisionTrend)
+    benchmark_shift: float = 0.0
+
+    def extend(self, sample: Sample) -> Sample:
+        return self.trend.extend(sample)
+
+    def before_data(self, sample: Sample) -> Components:
+        prior = super().before_data(sample)
+        return prior._replace(means=prior.means + self.benchmark_shift)
+
+    def apply(self, sample: Sample) -> tuple[Point, Components]:
+        scored = super().apply(sample)
+        point, components = benchmarked(*scored, sample, self.benchmark_shift) if self.benchmark_shift else scored
+        if sample.likelihood.weighted_by_average:
+            components = _with_own_noise(components, sample.normal)
+        return point, components
+
+
+def _with_own_noise(components: Components, data: Normal) -> Components:
+    """Stretch each posterior for the noise at its own mean, in place of the noise that it was weighted by.
+
+    An estimate takes the share 1 − ζ = posterior/noise variance from its data, and so (1 − ζ)² of their variance.
+    """
+    mean, within, between = moments(*components)
+    own_share = np.minimum((within + between) / data.variance, 1)
+    own_noise = np.where(data.informative, data.noise_variance(mean, within + between), 0)
+    stretch = 1 + own_share * (own_noise / data.variance - 1)
+    means = mean + (components.means - mean) * np.sqrt(stretch)
+    return Components(components.weights, means, components.variances * stretch)
+
+
+def trend_sizes(rule: Rule) -> SizeRange | None:
+    """The sizes that a rule's trend was learned on, if it has one."""
+    return rule.trend.sizes if isinstance(rule, AutoPrior) else None
 
 
 def fit(sample: Sample, settings: Settings) -> MethodResult:
@@ -34,43 +81,82 @@ def fit(sample: Sample, settings: Settings) -> MethodResult:
             sizes.highest - sizes.lowest, *_LOG_SIZE_RANGE_FOR_TREND
         )
     prior, named_shares = _blended_prior(sample, sizes if strength else None, strength)
-    coefficients, covariance = pooled_coefficients(*prior.best, terms=sample.parameters)
+    coefficients, covariance = pooled_coefficients(*prior.for_estimates, terms=sample.parameters)
     coefficients[:1] += prior.benchmark_shift
     notes = (Note("benchmarked"),) if prior.benchmark_shift else ()
     return MethodResult(prior, coefficients, covariance, shapes=named_shares, size_trend=bool(strength), notes=notes)
 
 
 def _blended_prior(sample: Sample, sizes: SizeRange | None, strength: float) -> tuple[AutoPrior, dict[str, float]]:
-    bulk = bulk_weights(sample)
-    core = weighted(sample, bulk).distinct[0]
+    robust = robust_weights(sample)
+    core = weighted(sample, robust).distinct[0]
     plain = nodes(core, care=ROUGH)
     start = plain.base_component()
-    binned, blur = bin_groups(sample, sample.centres(start.coefficients[0]))
-    design = Design.over(binned, sizes)
-    bulk, extended = bulk if binned is sample else bulk_weights(binned), design.extend(binned)
+    binned, bin_widths = bin_groups(sample, sample.centres(start.coefficients[0]))
+    trend = PrecisionTrend.over(binned, sizes)
+    robust, extended = robust if binned is sample else robust_weights(binned), trend.extend(binned)
 
-    bell = level = shapes.conjugate(plain, extended, bulk)
+    conjugate = flat = shapes.conjugate(plain, extended, robust)
     if sizes:
         # Bins average the covariates away, so with any of those the trend is fitted to the groups themselves.
-        trend_sample = weighted(extended, bulk) if sample.parameters <= 1 else design.extend(core)
-        trending, tilt = trending_nodes(trend_sample, start.spreads[0], strength)
-        bell = shapes.conjugate(trending, extended, bulk, tilt)
-    assert isinstance(bell.best, Nodes)
-    flexible = shapes.flexible_shapes(bell.best.base_component(), extended, blur, bulk)
-    widening = shapes.widening_shapes(replace(extended, columns=binned.columns), bulk)
-    blend = shares.by_evidence([bell, *flexible, *widening], binned)
+        trend_sample = weighted(extended, robust) if sample.parameters <= 1 else trend.extend(core)
+        trending, slope = trending_nodes(trend_sample, start.spreads[0], strength)
+        conjugate = shapes.conjugate(trending, extended, robust, slope)
+    assert isinstance(conjugate.for_estimates, Nodes)
+    flexible = shapes.flexible_shapes(conjugate.for_estimates.base_component(), extended, bin_widths, robust)
+    widening = shapes.widening_shapes(replace(extended, columns=binned.columns), robust)
+    blend = shapes.by_evidence([conjugate, *flexible, *widening], binned)
     named_shares = {shape.name: sum(share for each, share in blend if each.name == shape.name) for shape, _ in blend}
     if sizes:
-        blend = shares.with_exceptions(blend, level, extended, strength)
+        blend = shapes.with_exceptions(blend, flat, extended, strength)
 
-    belief = tuple(Part(shape.belief(), share) for shape, share in blend)
-    best = tuple(Part(shape.best, share) for shape, share in blend)
-    net = safety_net(start, binned).mixture
-    prior = AutoPrior(belief, best, design=design if "widening" in named_shares else Design(sizes))
-    share = shares.net_share(blend, net, extended)
-    net = replace(net, slight=share + shapes.LEAST_SHARE) if isinstance(net, CountNet) else WaryNet.over(net, sample)
-    prior = prior.with_part(Part(net, share))
+    for_intervals = tuple(Part(shape.for_intervals(), share) for shape, share in blend)
+    for_estimates = tuple(Part(shape.for_estimates, share) for shape, share in blend)
+    wide = outlier_component(start, binned).mixture
+    prior = AutoPrior(
+        for_intervals, for_estimates, trend=trend if "widening" in named_shares else PrecisionTrend(sizes)
+    )
+    share = shapes.outlier_share(blend, wide, extended)
+    wide = (
+        replace(wide, least_chance=share + shapes.LEAST_SHARE)
+        if isinstance(wide, CountOutliers)
+        else SkewDiscountedOutliers.over(wide, sample)
+    )
+    prior = prior.with_part(Part(wide, share))
     prior = with_estimated_noise(prior, sample, FLAT_VARIANCE)
     if sample.parameters and sample.likelihood.unbiased:
         prior = replace(prior, benchmark_shift=benchmark_shift(prior, extended))
     return prior, named_shares
+
+
+def benchmark_shift(prior: Prior, sample: Sample) -> float:
+    """The move of the target that makes the estimates add up to the raw total (Bell, Datta and Ghosh 2013).
+
+    A prior is fitted mostly to the precise groups. If those are not typical, as when a standard error is computed from
+    its own estimate, every noisy group is pulled toward the wrong value. The raw total is unbiased in any case.
+    The move fades smoothly to 0 where the gap could be chance.
+    """
+    point, components = prior.apply(sample)
+    moves = sample.normal.x - point.estimate
+    gap, variance = sample.frequency @ moves, sample.frequency @ moves**2
+    if gap**2 <= _PLAIN_EVIDENCE**2 * variance:
+        return 0.0
+    # Where hardly any group relies on the prior, the gap is slight and no move of the target would close it.
+    room = max(float(sample.frequency @ _reliance(components, sample)), 1)
+    return float(gap * (1 - (_PLAIN_EVIDENCE**2 * variance / gap**2) ** 2) / room)
+
+
+def benchmarked(point: Point, components: Components, sample: Sample, shift: float) -> tuple[Point, Components]:
+    """The posteriors once the target has moved. The square of each group's move is added to its variance."""
+    most = _MOST_MOVE * np.sqrt(sample.normal.variance)
+    move = np.clip(shift * _reliance(components, sample), -most, most)
+    return (
+        point._replace(target=point.target + shift, estimate=point.estimate + move),
+        Components(components.weights, components.means + move, components.variances + move**2),
+    )
+
+
+def _reliance(components: Components, sample: Sample) -> Array:
+    """How far each estimate follows a move of the prior: 1 − posterior/noise variance (Tweedie; Efron 2011)."""
+    _, within, between = moments(*components)
+    return np.maximum(1 - (within + between) / sample.normal.variance, 0)

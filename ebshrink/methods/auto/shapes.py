@@ -1,71 +1,167 @@
-"""The shapes that the prior may have, each with the density that it gives groups that it has not seen."""
+"""The shapes that the default's prior may have, and each one's share of the blend.
+
+A share follows the density that the shape gives each group when it is fitted to the others. That leave-one-out density
+is found without refitting; `fitted` is the weight that each group had in the fit.
+"""
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
+from ebshrink.likelihoods.base import Expansion
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.methods.auto import leave_one_out
-from ebshrink.methods.auto.design import slopes
-from ebshrink.methods.auto.size_trend import Tilt, with_doubtful_tilt
-from ebshrink.numerics.ramp import ramp
+from ebshrink.methods.auto.size_trend import SpreadSlope, slopes, with_uncertain_slope
+from ebshrink.numerics.interpolation import ramp
+from ebshrink.numerics.mixture_weights import best_weights, normalise
 from ebshrink.numerics.types import Array
 from ebshrink.priors import flexible
 from ebshrink.priors.conjugate import FLAT_SD, ROUGH, nodes, thinned, under_flat_sd
+from ebshrink.priors.flexible import NO_WEIGHT
 from ebshrink.priors.mixture import Mixture, Nodes
 from ebshrink.priors.outliers import weighted
 
 LEAST_SHARE = 0.005  # taken off every share, so that a shape costs nothing once it has faded out
 NOISE_POWERS = (0.5, 1.0)
-_WIDENING_HANDICAP = 20.0  # over d, off its total score: in a small table one noisy group far out would decide it
+_WIDENING_PENALTY = 20.0  # over d, off its total score: in a small table one noisy group far out would decide it
 _VARIANCE_RATIO_FOR_WIDENING = (1.5, 2.5)
+
+
+_UNTEMPERED_GROUPS = 16
+HEAD_START, SMALL_SAMPLE_HEAD_START = 1.5, 40.0
+_PSEUDO_GROUPS = np.array([6.0, 3.0])  # that follow the trend, and that ignore it
+
+_LONGEST_STEP = 5.0  # in the likelihood's `link_unit`; one Newton step says nothing about a longer move
 
 
 class Shape(NamedTuple):
     """One candidate for the prior."""
 
     name: str
-    best: Mixture  # for estimates
+    for_estimates: Mixture
     held_out: Array  # each group's log density
     plausibility: float = 1.0  # from 0 to 1; it scales whatever share the scores give
-    warier: Callable[[], Mixture] | None = None
+    wider: Callable[[], Mixture] | None = None
 
-    def belief(self) -> Mixture:
-        """For intervals: the same shape, less sure of itself. It is fitted only for a shape that gets a share."""
-        return self.warier() if self.warier else self.best
+    def for_intervals(self) -> Mixture:
+        """The same shape, with more uncertainty. It is fitted only for a shape that gets a share."""
+        return self.wider() if self.wider else self.for_estimates
 
 
-def conjugate(posterior: Nodes, sample: Sample, bulk: Array, tilt: Tilt | None = None) -> Shape:
-    """The bell curve. Its estimates take the flat-sd hyperprior, and its intervals the warier flat-variance one."""
+Shares = list[tuple[Shape, float]]
+
+
+def conjugate(posterior: Nodes, sample: Sample, robust: Array, slope: SpreadSlope | None = None) -> Shape:
+    """One normal, beta or gamma. Estimates take the flat-sd hyperprior, and intervals the wider flat-variance one."""
     best = thinned(under_flat_sd(posterior, sample), sample)
 
-    def warier() -> Nodes:
-        return with_doubtful_tilt(thinned(posterior, sample), tilt) if tilt else thinned(posterior, sample)
+    def wider() -> Nodes:
+        return with_uncertain_slope(thinned(posterior, sample), slope) if slope else thinned(posterior, sample)
 
-    return Shape("conjugate", best, leave_one_out.under_nodes(best, sample, bulk), warier=warier)
+    return Shape("conjugate", best, _held_out_under_nodes(best, sample, robust), wider=wider)
 
 
-def flexible_shapes(base: Mixture, sample: Sample, blur: Array, bulk: Array) -> list[Shape]:
+def flexible_shapes(base: Mixture, sample: Sample, bin_widths: Array, robust: Array) -> list[Shape]:
     """A sharp peak with long tails and, unless the target is named, which it would ignore, a free-form shape."""
-    owed, trust = leave_one_out.owed_to_target(base, sample, bulk), sample.likelihood.normality
+    owed, normality = _owed_to_target(base, sample, robust), sample.likelihood.normality
     heavy, densities = flexible.heavy_tailed(base, sample)
-    shapes = [Shape("heavy-tailed", heavy, densities - owed, trust)]
-    if sample.parameters and trust > LEAST_SHARE:
-        sharp, densities = flexible.sharp(heavy, sample, blur)
-        smooth = partial(flexible.smooth, heavy, sample, blur)
-        shapes.append(Shape("nonparametric", sharp, densities - owed, trust, smooth))
+    shapes = [Shape("heavy-tailed", heavy, densities - owed, normality)]
+    if sample.parameters and normality > LEAST_SHARE:
+        sharp, densities = flexible.sharp(heavy, sample, bin_widths)
+        smooth = partial(flexible.smooth, heavy, sample, bin_widths)
+        shapes.append(Shape("nonparametric", sharp, densities - owed, normality, smooth))
     return shapes
 
 
-def widening_shapes(sample: Sample, bulk: Array) -> list[Shape]:
+def widening_shapes(sample: Sample, robust: Array) -> list[Shape]:
     """True values that differ more where the noise is greater, as differences of rates do where the rates are high."""
     variance = sample.likelihood.linked().variance
     plausibility = sample.likelihood.unbiased * sample.likelihood.normality
     plausibility *= ramp(variance.max() / variance.min(), *_VARIANCE_RATIO_FOR_WIDENING)
     shapes = []
     for power in NOISE_POWERS if plausibility > LEAST_SHARE else ():
-        base = nodes(weighted(sample, bulk), FLAT_SD, care=ROUGH, spread_slopes=slopes(in_noise=power)).base_component()
+        base = nodes(
+            weighted(sample, robust), FLAT_SD, care=ROUGH, spread_slopes=slopes(in_noise=power)
+        ).base_component()
         heavy, densities = flexible.heavy_tailed(base, sample)
-        held_out = densities - leave_one_out.owed_to_target(base, sample, bulk) - _WIDENING_HANDICAP / sample.groups**2
+        held_out = densities - _owed_to_target(base, sample, robust) - _WIDENING_PENALTY / sample.groups**2
         shapes.append(Shape("widening", heavy, held_out, plausibility))
     return shapes
+
+
+def by_evidence(shapes: list[Shape], sample: Sample) -> Shares:
+    """Pseudo-Bayesian model averaging (Geisser and Eddy 1979), with a head start for the first, the conjugate prior.
+
+    The noise in a total score grows like √d, so the scores are tempered by that. The head start is larger when groups
+    are few, since a small sample often looks lumpy by chance. What an implausible shape loses goes to the first.
+    """
+    scores = np.array([shape.held_out @ sample.frequency for shape in shapes])
+    scores *= min(1, np.sqrt(_UNTEMPERED_GROUPS / sample.groups))
+    scores[0] += HEAD_START + SMALL_SAMPLE_HEAD_START / sample.groups
+    names = [shape.name for shape in shapes]
+    shares = normalise(scores - np.log([names.count(name) for name in names]))[0]
+    shares[1:] *= [shape.plausibility for shape in shapes[1:]]
+    shares[0] = 1 - shares[1:].sum()
+    return _without_negligible(shapes, shares)
+
+
+def with_exceptions(blend: Shares, plain: Shape, sample: Sample, strength: float) -> Shares:
+    """Let a share of the groups ignore the trend, as a newcomer is small without being like other small groups.
+
+    The share is found by stacking (Yao, Vehtari, Simpson and Gelman 2018), from a few pseudo-groups.
+    """
+    densities = normalise(np.array([_held_out(blend), plain.held_out]))[0]
+    ignore = strength * best_weights(densities, sample.frequency, _PSEUDO_GROUPS)[1]
+    shares = np.array([*(share * (1 - ignore) for _, share in blend), ignore])
+    return _without_negligible([*(shape for shape, _ in blend), plain], shares)
+
+
+def outlier_share(blend: Shares, wide: Mixture, sample: Sample) -> float:
+    """The share of the groups that the outlier component explains better, by stacking, less the one that fits it best.
+
+    A lone far group then adds nothing to the share, while a handful of real outliers support each other.
+    """
+    densities = normalise(np.array([_held_out(blend), wide.weighed(sample, wide.place(sample)).log_density]))[0]
+    weights = best_weights(densities, sample.frequency, np.array([1.0, NO_WEIGHT]))
+    chances = weights[1] * densities[1] / (weights @ densities)
+    others = max(float(chances @ sample.frequency - chances.max()), 0)
+    return (NO_WEIGHT + sample.likelihood.normality * others) / sample.groups
+
+
+def _held_out(blend: Shares) -> Array:
+    return normalise(np.array([np.log(share) + shape.held_out for shape, share in blend]))[1]
+
+
+def _without_negligible(shapes: list[Shape], shares: Array) -> Shares:
+    kept = np.maximum(shares - LEAST_SHARE, 0)
+    return [(shape, float(share / kept.sum())) for shape, share in zip(shapes, kept, strict=True) if share]
+
+
+def _held_out_under_nodes(nodes: Nodes, sample: Sample, fitted: Array) -> Array:
+    """Log densities. Taking a group out of the nodes' weights gives a harmonic mean (Gelfand and Dey 1994)."""
+    data, (_, centres, spreads) = sample.likelihood, nodes.place(sample)
+    centres, variances = _centres_without(nodes, sample, fitted, centres, data.expansion(centres, spreads))
+    log_densities = data.log_marginal(centres, spreads + data.spread_at(centres, variances))
+    log_weights = np.log(nodes.weights)[:, None] - fitted * log_densities
+    return normalise(log_weights + log_densities)[1] - normalise(log_weights)[1]
+
+
+def _owed_to_target(base: Mixture, sample: Sample, fitted: Array) -> Array:
+    """The log density that each group gains by pulling the fitted target toward itself."""
+    data, (_, centres, spreads) = sample.likelihood, base.place(sample)
+    at_target = data.expansion(centres, spreads)
+    without = _centres_without(base, sample, fitted, centres, at_target)[0]
+    owed: Array = (at_target.value - data.log_marginal(without, spreads))[0]
+    return owed
+
+
+def _centres_without(
+    mixture: Mixture, sample: Sample, fitted: Array, centres: Array, at_centres: Expansion
+) -> tuple[Array, Array]:
+    """Each group's target without it, by one Newton step (exact for normal data), and that target's variance."""
+    _, score, curvature = at_centres
+    variances = sample.centre_variances(mixture.covariance)
+    variances = variances / np.maximum(1 - fitted * variances * np.maximum(curvature, 0), 1e-3)
+    reach = _LONGEST_STEP * sample.likelihood.link_unit
+    return centres - np.clip(fitted * variances * score, -reach, reach), variances

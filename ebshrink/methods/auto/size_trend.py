@@ -1,31 +1,118 @@
-"""Learning how the prior's centre and spread vary with group size, each only as far as the data bear out."""
+"""How the prior's centre and spread vary with a group's size and noise.
 
-from dataclasses import replace
+`PrecisionTrend` gives the columns: a curve in log size for the centre, and log size and log noise variance for the log
+spread. `trending_nodes` fits the curve and the spread's slope in size, and shrinks each toward its prior.
+"""
+
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.methods.auto.design import TREND_COLUMNS, size_position, slopes, takes_curve
 from ebshrink.numerics.mixture_weights import normalise
-from ebshrink.numerics.ordering import median
+from ebshrink.numerics.ordering import median, quantile, weighted_quantile
 from ebshrink.numerics.types import Array
-from ebshrink.priors.conjugate import ROUGH, nodes
+from ebshrink.priors.conjugate import ROUGH, TargetRegression, nodes
 from ebshrink.priors.mixture import Nodes
-from ebshrink.priors.profile import Profile
+
+_WAVES = np.arange(2, 6)  # half-periods over the range of sizes; the straight line stands in for the first
+_WAVE_HEIGHTS = (1.5 / (_WAVES - 0.5)) ** 2 / 2
+_NO_SIZE = 1e-300
+TREND_COLUMNS = 1 + len(_WAVES)
+SPREAD_COLUMNS = 2
+_EXTREME_VARIANCE = 100.0  # times the upper quartile
+_TRIMMED = 0.02  # of the groups at each end, and at least one, so that extreme sizes do not stretch the curve
 
 _PRIOR_VARIANCES = np.geomspace(0.03, 1e7, 60)  # of the curve's coefficients, in units of the slope's sampling variance
 # Small groups usually differ more among themselves than large ones do. Over 25 public data sets, the slope of log
 # spread in standardised log size had about this mean and sd.
-USUAL_TILT, TILT_SD = -0.25, 0.5
-_STEEPEST_TILT = 3.0
+USUAL_SLOPE, SLOPE_SD = -0.25, 0.5
+_STEEPEST_SLOPE = 3.0
 _DIFFERENCE = 0.01
 _STENCIL = _DIFFERENCE * np.array([[-1], [0], [1]])
 _MOST_STEPS = 30
 _SLACK = 0.5  # for fits that only set the ridge and start the others
 
 
-class Tilt(NamedTuple):
+@dataclass(frozen=True)
+class SizeRange:
+    """Log size, standardised, and held level beyond the sizes that a trend was learned on."""
+
+    middle: float
+    unit: float
+    lowest: float
+    highest: float
+
+    @classmethod
+    def over(cls, size: Array) -> "SizeRange | None":
+        """None when the sizes are unknown or hardly differ."""
+        log_size = np.log(size[size > 0])
+        if len(log_size) < len(size) / 2:
+            return None
+        trimmed = min(max(_TRIMMED, 1 / max(len(log_size) - 1, 1)), 0.5)
+        lowest, highest = quantile(log_size, trimmed, 1 - trimmed)
+        if highest - lowest < 1e-3:
+            return None
+        log_size = np.clip(log_size, lowest, highest)
+        return cls(float(log_size.mean()), float(log_size.std()), lowest, highest)
+
+    def columns(self, size: Array) -> Array:
+        """A straight line and a few waves.
+
+        The waves fade like the cosine basis of a smoothing spline (Demmler and Reinsch 1975), so one prior variance
+        suits all the columns.
+        """
+        log_size = np.where(np.isnan(size), self.middle, np.log(np.maximum(size, _NO_SIZE)))
+        log_size = log_size.clip(self.lowest, self.highest)
+        along = (log_size - self.lowest) / (self.highest - self.lowest)
+        waves = np.cos(np.pi * along[:, None] * _WAVES) * _WAVE_HEIGHTS
+        return np.column_stack([(log_size - self.middle) / self.unit, waves])
+
+
+@dataclass(frozen=True)
+class PrecisionTrend:
+    """The centre may follow a curve in log size. The log spread may be linear in log size and log noise variance."""
+
+    sizes: SizeRange | None = None
+    noisiest: float | None = None  # the largest noise variance that was fitted; the spread grows no further
+
+    @classmethod
+    def over(cls, sample: Sample, sizes: SizeRange | None) -> "PrecisionTrend":
+        """An extreme variance, such as a typo's, is not taken for a reason to widen its group's prior as much."""
+        variance = sample.likelihood.linked().variance
+        usual = weighted_quantile(variance, 0.75, sample.frequency)
+        return cls(sizes, float(min(variance.max(), _EXTREME_VARIANCE * usual)))
+
+    def extend(self, sample: Sample) -> Sample:
+        """The sample with its `spread_columns` and, if it takes one, the curve's columns after its own."""
+        columns, spread_columns = sample.columns, np.zeros((len(sample), SPREAD_COLUMNS))
+        if self.sizes:
+            curve = self.sizes.columns(sample.size)
+            spread_columns[:, 0] = curve[:, 0]
+            columns = np.column_stack([columns, curve]) if takes_curve(sample) else columns
+        if self.noisiest:
+            spread_columns[:, 1] = np.log(np.minimum(sample.likelihood.linked().variance, self.noisiest))
+        return replace(sample, columns=columns, spread_columns=spread_columns)
+
+
+def takes_curve(sample: Sample) -> bool:
+    """A named target has no curve in size, and one that is borrowed from other groups has its own already."""
+    return bool(sample.parameters) and sample.base_variance is None
+
+
+def slopes(in_size: float = 0.0, in_noise: float = 0.0) -> Array:
+    """Slopes of the log spread, in the order of the `spread_columns`."""
+    return np.array([in_size, in_noise])
+
+
+def size_position(extended: Sample) -> Array:
+    """Standardised log size."""
+    assert extended.spread_columns is not None
+    return extended.spread_columns[:, 0]
+
+
+class SpreadSlope(NamedTuple):
     """The slope of log spread in standardised log size."""
 
     slope: float
@@ -33,39 +120,39 @@ class Tilt(NamedTuple):
     pivot: float = 0.0  # the size at which the spread is known independently of the slope
 
 
-def trending_nodes(extended: Sample, spread: float, strength: float) -> tuple[Nodes, Tilt]:
+def trending_nodes(extended: Sample, spread: float, strength: float) -> tuple[Nodes, SpreadSlope]:
     """The conjugate prior with a trend, starting from its spread without one. `strength` scales the trend's priors.
 
     Under noise that is not normal, one wild row in a small group would pass for a wider spread among small groups. So
-    there the tilt is believed only up to half the usual.
+    there the slope is no steeper than half the usual one.
     """
-    usual, trust = Tilt(USUAL_TILT * strength, TILT_SD * strength), extended.likelihood.normality
+    usual, normality = SpreadSlope(USUAL_SLOPE * strength, SLOPE_SD * strength), extended.likelihood.normality
     ridge, coefficients = _choose_ridge(extended, spread, usual.slope, strength)
-    tilt = _learn_tilt(extended, extended.centres(coefficients), spread, usual)
-    tilt = tilt._replace(slope=trust * tilt.slope + (1 - trust) * max(tilt.slope, usual.slope / 2))
-    return nodes(extended, care=ROUGH, ridge=ridge, spread_slopes=slopes(tilt.slope), start=coefficients), tilt
+    in_size = _learn_slope(extended, extended.centres(coefficients), spread, usual)
+    in_size = in_size._replace(slope=normality * in_size.slope + (1 - normality) * max(in_size.slope, usual.slope / 2))
+    return nodes(extended, care=ROUGH, ridge=ridge, spread_slopes=slopes(in_size.slope), start=coefficients), in_size
 
 
-def with_doubtful_tilt(posterior: Nodes, tilt: Tilt) -> Nodes:
+def with_uncertain_slope(posterior: Nodes, in_size: SpreadSlope) -> Nodes:
     """Each node twice, with the slope one sd either way: the two-point Gauss-Hermite rule."""
     twice = posterior.taken(np.repeat(np.arange(len(posterior.weights)), 2))
-    moves = np.resize([-tilt.sd, tilt.sd], len(twice.weights))
+    moves = np.resize([-in_size.sd, in_size.sd], len(twice.weights))
     spread_slopes = twice.spread_slopes + np.outer(moves, slopes(1.0))
-    return replace(twice, spreads=twice.spreads * np.exp(-moves * tilt.pivot), spread_slopes=spread_slopes)
+    return replace(twice, spreads=twice.spreads * np.exp(-moves * in_size.pivot), spread_slopes=spread_slopes)
 
 
-def _choose_ridge(sample: Sample, spread: float, tilt: float, strength: float) -> tuple[Array, Array]:
+def _choose_ridge(sample: Sample, spread: float, in_size: float, strength: float) -> tuple[Array, Array]:
     """The prior precision of each coefficient, by empirical Bayes on the unpenalised curve; and the shrunken curve.
 
     The prior variance is the posterior mean of its logarithm, which unlike the plain maximum does not hug 0 or jump.
     """
     if not takes_curve(sample):
-        return np.zeros(sample.parameters), Profile(sample, slack=_SLACK)(np.array([spread])).coefficients[0]
+        return np.zeros(sample.parameters), TargetRegression(sample, slack=_SLACK)(np.array([spread])).coefficients[0]
     curve = slice(-TREND_COLUMNS, None)
     penalised = np.arange(sample.parameters) >= sample.parameters - TREND_COLUMNS
     faint = 1e-3 * penalised / (spread + median(sample.linked.variance))
-    profile = Profile(sample, sample.spread_factors(slopes(tilt)), ridge=faint, slack=_SLACK)
-    (free,), (covariance,), *_ = profile(np.array([spread]))
+    regression = TargetRegression(sample, sample.spread_factors(slopes(in_size)), ridge=faint, slack=_SLACK)
+    (free,), (covariance,), *_ = regression(np.array([spread]))
     variances, axes = np.linalg.eigh(covariance[curve, curve])
     squares = (free[curve] @ axes) ** 2 / variances
     unit = 1 / (axes[0] ** 2 @ (1 / variances))
@@ -75,7 +162,7 @@ def _choose_ridge(sample: Sample, spread: float, tilt: float, strength: float) -
     return ridge, np.linalg.solve(np.eye(len(ridge)) + covariance * ridge, free)
 
 
-def _learn_tilt(sample: Sample, centres: Array, spread: float, usual: Tilt) -> Tilt:
+def _learn_slope(sample: Sample, centres: Array, spread: float, usual: SpreadSlope) -> SpreadSlope:
     """The posterior mode. The centres are held still, since they hardly depend on the spreads."""
     basis = np.array([np.ones(len(sample)), size_position(sample)])
     estimate, weighted = np.array([np.log(spread), usual.slope]), basis * sample.frequency
@@ -93,5 +180,5 @@ def _learn_tilt(sample: Sample, centres: Array, spread: float, usual: Tilt) -> T
         estimate = estimate + step / max(np.abs(step).max(), 1)
         if step @ gradient < 0.01:
             break
-    slope, sd = np.clip(estimate[1], -_STEEPEST_TILT, _STEEPEST_TILT), np.sqrt(np.linalg.inv(outer)[1, 1])
-    return Tilt(float(slope), float(sd), outer[0, 1] / outer[0, 0])
+    slope, sd = np.clip(estimate[1], -_STEEPEST_SLOPE, _STEEPEST_SLOPE), np.sqrt(np.linalg.inv(outer)[1, 1])
+    return SpreadSlope(float(slope), float(sd), outer[0, 1] / outer[0, 0])

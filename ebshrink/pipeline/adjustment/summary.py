@@ -15,7 +15,7 @@ from ebshrink.adjust.row_fit import Term
 from ebshrink.adjust.rows import connected_sets
 from ebshrink.effects.design import lies_within
 from ebshrink.likelihoods.normal import Measurements
-from ebshrink.noise.wild_rows import wild_rows
+from ebshrink.noise.measurements import wild_rows
 from ebshrink.notes import Note
 from ebshrink.numerics.types import Array
 from ebshrink.pipeline.adjustment.applying import NamedAdjustment

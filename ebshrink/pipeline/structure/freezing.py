@@ -5,7 +5,7 @@ import pandas as pd
 
 from ebshrink.effects.borrowing import Borrowing
 from ebshrink.effects.design import lies_within, outer_levels
-from ebshrink.methods.auto.design import SizeRange
+from ebshrink.methods.auto.size_trend import SizeRange
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.pipeline.structure.state import SizeCurve, States, Structure, TermEffects, Timeline, by_place
 from ebshrink.pipeline.structure.terms import Keys, Layout, Levels, Term

@@ -15,7 +15,7 @@ from ebshrink.errors import InputError
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.scale import Scale
 from ebshrink.methods import METHODS, eb
-from ebshrink.methods.auto.design import SizeRange
+from ebshrink.methods.auto.size_trend import SizeRange
 from ebshrink.methods.result import MethodResult
 from ebshrink.notes import Note
 from ebshrink.numerics.types import Array, Mask, Rows

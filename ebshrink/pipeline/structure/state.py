@@ -9,7 +9,7 @@ import pandas as pd
 from ebshrink.effects.borrowing import as_prior
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.methods.auto.design import SizeRange
+from ebshrink.methods.auto.size_trend import SizeRange
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.pipeline.structure.terms import Key, Keys, Term, own_columns
 from ebshrink.reduce.periods import Calendar

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import ebshrink
-from ebshrink.priors import tabulation
+from ebshrink.priors import rule
 
 
 def estimates(count, se_range):
@@ -27,16 +27,16 @@ def estimates(count, se_range):
     ],
 )
 def test_the_table_agrees_with_scoring_each_group(monkeypatch, count, se_range, options):
-    data, shares, interpolate = estimates(count, se_range), [], tabulation.interpolate
+    data, shares, interpolate = estimates(count, se_range), [], rule.interpolate
 
     def watched(*arguments):
         taken, values = interpolate(*arguments)
         shares.append(taken.mean())
         return taken, values
 
-    monkeypatch.setattr(tabulation, "interpolate", watched)
+    monkeypatch.setattr(rule, "interpolate", watched)
     quick = ebshrink.fit(data, value="value", se="se", **options)
-    monkeypatch.setattr(tabulation, "_FEWEST_GROUPS", np.inf)
+    monkeypatch.setattr(rule, "_FEWEST_GROUPS", np.inf)
     exact = ebshrink.fit(data, value="value", se="se", **options)
     assert shares[-1] > 0.3
     for column, most in {"target": 2e-4, "estimate": 2e-4, "sd": 2e-4, "lower": 1e-3, "upper": 1e-3}.items():

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from samples import counts, estimates, table_of
 from scipy import optimize, special, stats
 
 import ebshrink
 from ebshrink.numerics.search import peak, quadrature
+from tests.methods.samples import counts, estimates, table_of
 
 
 def restricted_likelihood(tau2, x, se):
