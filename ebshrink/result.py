@@ -21,7 +21,8 @@ from ebshrink.pipeline.prediction import place, read_like
 from ebshrink.pipeline.results import Results
 from ebshrink.pipeline.stratum import Stratum, estimates
 from ebshrink.processes import run_all, sharing
-from ebshrink.report.sentences import sentences
+from ebshrink.wording.summary import summary_sentences
+from ebshrink.wording.words import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,7 +47,7 @@ class Fit(Results):
 
     def describe(self) -> list[str]:
         """The summary in plain sentences."""
-        return sentences(self.summary)
+        return summary_sentences(self.summary, time=self.reduced.roles.time, effect=self.reduced.roles.effect)
 
     def augment(self, data: object) -> pd.DataFrame:
         """The data's own rows, order and index, with each row's group's `shrunk_estimate` added.
@@ -81,7 +82,7 @@ class Fit(Results):
         self, path: str | PathLike[str] | None = None, *, kind: str = "overview", highlight: Sequence[object] = ()
     ) -> "Figure":
         """A matplotlib figure, which is also saved when a path is given. `highlight` marks groups by their labels."""
-        from ebshrink.diagnostics.quick_comparison import compare_quickly
+        from ebshrink.diagnostics.comparison import compare_quickly
         from ebshrink.report.plots import fit_figure, save_figure
 
         comparison = compare_quickly(self) if kind == "comparison" else None
@@ -92,7 +93,7 @@ class Fit(Results):
 
     def report(self, path: str | PathLike[str], *, title: str | None = None, highlight: Sequence[object] = ()) -> None:
         """Write a self-contained HTML report. `highlight` marks groups by their labels."""
-        from ebshrink.diagnostics.quick_comparison import compare_quickly
+        from ebshrink.diagnostics.comparison import compare_quickly
         from ebshrink.report.report import write_report
 
         write_report(self, self._not_the_source(path), compare_quickly(self), title=title, highlight=highlight)
@@ -103,7 +104,7 @@ class Fit(Results):
         return path
 
     def __repr__(self) -> str:
-        from ebshrink.report.terminal import printable, text_table
+        from ebshrink.report.terminal import text_table
 
         return "\n".join([*map(printable, self.describe()), "", text_table(self.table, _ROWS_SHOWN)])
 

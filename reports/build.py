@@ -9,21 +9,22 @@ import numpy as np
 
 import ebshrink
 from ebshrink.report.figures.canvas import compose
-from ebshrink.report.figures.risk import curves
+from ebshrink.report.figures.diagnostics import risk_curves
 from ebshrink.report.listings import Column, Listing
-from ebshrink.report.pages import inline_svg, write_page
+from ebshrink.report.plots import inline_svg
+from ebshrink.report.report import write_page
 
 HERE = Path(__file__).resolve().parent
 
 
-def risk_curves(path: Path) -> None:
+def risk_page(path: Path) -> None:
     right = ebshrink.risk(d=10)
     wrong = ebshrink.risk(d=10, sigma=0.6, assumed_sigma=1)
     table = ebshrink.risk(d=10, norms=[0, 1, 2, 4, 8, 16])
     columns = [Column("‖θ‖", [f"{norm:g}" for norm in table.pop("norm")], numeric=False)]
     columns += [Column(name, [f"{value:.2f}" for value in table[name]]) for name in table]
     figures = {  # this page has no script to swap drawings, so it takes those that suit any screen
-        name: inline_svg(compose([partial(curves, frame=frame)], narrow=True), name)
+        name: inline_svg(compose([partial(risk_curves, frame=frame)], narrow=True), name)
         for name, frame in {"right": right, "wrong": wrong}.items()
     }
     listing = Listing("Risk for 10 groups with σ = 1", columns, "The first figure's curves, at a few distances.")
@@ -54,7 +55,7 @@ def main(folder: Path) -> None:
         players = ebshrink.fit("data/simulated_seasons.csv", **seasons, ahead=2)
         players.report(folder / "forecast.html", title="Batting, and the next two seasons (simulated data)")
     vaccine_trials(folder / "meta_analysis.html")
-    risk_curves(folder / "risk_curves.html")
+    risk_page(folder / "risk_curves.html")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from ebshrink.cli.outputs import check_outputs, delivered, put_json, put_table, 
 from ebshrink.errors import InputError
 from ebshrink.io.writing import table_format, write_table
 from ebshrink.progress import showing_progress, stage
-from ebshrink.report.kinds import KINDS
+from ebshrink.report import KINDS
 
 
 @command(

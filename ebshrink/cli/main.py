@@ -17,7 +17,7 @@ from ebshrink.cli.fit import fit
 from ebshrink.cli.predict import predict
 from ebshrink.cli.risk import risk
 from ebshrink.errors import InputError
-from ebshrink.report.terminal import printable
+from ebshrink.wording.words import printable
 
 
 @click.group(

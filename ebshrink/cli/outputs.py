@@ -13,8 +13,9 @@ import click
 from ebshrink.errors import InputError
 from ebshrink.io.atomic import STDOUT, all_or_none, atomic_path, check_writable, identity, is_stream
 from ebshrink.io.writing import table_format, write_table
-from ebshrink.report.terminal import printable, text_table
+from ebshrink.report.terminal import text_table
 from ebshrink.wording.sentence import sentence
+from ebshrink.wording.words import printable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,1 +1,1 @@
-"""How much shrinkage helped: unbiased and held-out estimates of risk, and exact risk curves."""
+"""Judging a fit: the model check, the comparison of methods by estimated risk, and exact risk curves."""

@@ -6,52 +6,44 @@ randomised quantile residual, 1996). A departure is reported when it is unlikely
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import special
 
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.pipeline.results import Results
+from ebshrink.wording import trust
 
 FEWEST_GROUPS, MOST_GROUPS = 8, 2000
 _REPLICATES = 499
-_CHANCE = 0.005  # for each of six tests, so that a right model is doubted at most about 3% of the time
-_SHIFT, _STRETCH, _DISTANCE, _SLOPE = 0.15, 0.15, 0.03, 0.25  # the least departures that matter, in scores
-
-
-class Problem(NamedTuple):
-    name: str  # centre, spread, shape, outliers, level-trend or spread-trend
-    sentence: str
+_ALPHA = 0.005  # for each of six tests, so that a right model fails at most about 3% of the time
+_SHIFT, _STRETCH, _DISTANCE, _SLOPE = 0.15, 0.15, 0.03, 0.25  # the least that matter: mean, sd, KS distance, trend
 
 
 @dataclass(frozen=True)
 class ModelCheck:
-    """The checked groups in order of size, and what was found. There are none when the model cannot be checked."""
+    """The groups that were checked, in order of size, with their residuals (`scores`) and the tests that failed."""
 
     rows: Rows
     scores: Array
     sizes: Array  # n or, where that is unknown, the precision as a multiple of the median
-    problems: tuple[Problem, ...] = ()
-    obstacle: str = ""  # why there are none
+    problems: dict[str, int] = field(
+        default_factory=dict
+    )  # by failed test: the departure's sign, or a count of outliers
+    obstacle: str = ""  # a sentence on why the model cannot be checked
 
     @property
     def sizes_differ(self) -> bool:
         return len(self.sizes) > 0 and bool(self.sizes[-1] > 1.001 * self.sizes[0])
 
     @property
-    def checked(self) -> tuple[str, ...]:
-        """The names of the problems that were looked for."""
+    def tests(self) -> tuple[str, ...]:
+        """The names of the tests that were run."""
         if self.obstacle:
             return ()
-        return (
-            "centre",
-            "spread",
-            "shape",
-            "outliers",
-            *(("level-trend", "spread-trend") if self.sizes_differ else ()),
-        )
+        trends = ("level-trend", "spread-trend") if self.sizes_differ else ()
+        return ("centre", "spread", "shape", "outliers", *trends)
 
     @property
     def positions(self) -> Array:
@@ -64,17 +56,16 @@ def check_model(fit: Results) -> ModelCheck:
     """Test the scores' centre, spread and shape, their trends with size, and the groups that moved furthest."""
     checkable, fitted = _checkable(fit)
     if len(checkable) < FEWEST_GROUPS:
-        too_few = f"that takes {FEWEST_GROUPS} groups with noisy data and a prior, and this fit has {len(checkable)}"
-        obstacle = too_few if fitted else "nothing was shrunk, so there is no prior to test"
+        obstacle = trust.too_few_to_check(FEWEST_GROUPS, len(checkable)) if fitted else trust.NO_PRIOR_TO_CHECK
         return ModelCheck(checkable[:0], np.zeros(0), np.zeros(0), obstacle=obstacle)
     sizes = _sizes(fit, checkable)
     order = np.lexsort((fit.scores["estimate"][checkable], fit.scores["raw"][checkable], sizes))
     if len(order) > MOST_GROUPS:
         order = order[np.linspace(0, len(order) - 1, MOST_GROUPS).round().astype(np.intp)]
-    check = ModelCheck(checkable[order], _scores(fit, checkable[order]), sizes[order])
+    check = ModelCheck(checkable[order], _quantile_residuals(fit, checkable[order]), sizes[order])
     share = fitted / len(checkable)
-    problems = [*_calibration(check.scores, share), *_outliers(fit, checkable), *_trends(check, share)]
-    return ModelCheck(check.rows, check.scores, check.sizes, tuple(problems))
+    problems = _calibration(check.scores, share) | {"outliers": _count_outliers(fit, checkable)} | _trends(check, share)
+    return replace(check, problems={test: value for test, value in problems.items() if value})
 
 
 def _checkable(fit: Results) -> tuple[Rows, int]:
@@ -105,67 +96,60 @@ def _by_stratum(fit: Results, rows: Rows) -> Iterator[tuple[int, Mask, Rows]]:
         yield number, inside, np.searchsorted(fit.fits[number].rows, rows[inside])
 
 
-def _scores(fit: Results, rows: Rows) -> Array:
+def _quantile_residuals(fit: Results, rows: Rows) -> Array:
     seed, (below, tied) = fit.settings.seed, np.empty((2, len(rows)))
     random = np.random.default_rng([seed, _REPLICATES])
     for number, inside, places in _by_stratum(fit, rows):
         truths = fit.fits[number].prior_draws(places, _REPLICATES, (seed, number))
         seen, replicates = fit.fits[number].observed[places].simulate(random, truths)
-        below[inside], tied[inside] = (
-            (replicates < seen[:, None]).sum(axis=1),
-            (replicates == seen[:, None]).sum(axis=1),
-        )
+        below[inside] = (replicates < seen[:, None]).sum(axis=1)
+        tied[inside] = (replicates == seen[:, None]).sum(axis=1)
     scores: Array = special.ndtri((below + (tied + 1) * random.uniform(0.01, 0.99, len(rows))) / (_REPLICATES + 1))
     return scores
 
 
-def _calibration(scores: Array, fitted_share: float) -> list[Problem]:
-    """Data lie closer to a model that was fitted to them than fresh data would, the more so the fewer they are."""
+def _calibration(scores: Array, fitted_share: float) -> dict[str, int]:
+    """Test whether the scores have mean 0, sd 1 and a normal shape.
+
+    Data lie closer to a model that was fitted to them than fresh data would, so the tests allow more as
+    `fitted_share`, the parameters per group, grows.
+    """
     from statsmodels.stats.diagnostic import normal_ad
 
     count, mean, sd = len(scores), scores.mean(), scores.std(ddof=1)
-    problems = []
-    if abs(mean) > _SHIFT and 2 * special.ndtr(-abs(mean) * np.sqrt(count)) < _CHANCE:
-        side = "above" if mean > 0 else "below"
-        problems.append(Problem("centre", f"The raw results lie {side} what the model expects, on the whole."))
+    problems = {}
+    if abs(mean) > _SHIFT and 2 * special.ndtr(-abs(mean) * np.sqrt(count)) < _ALPHA:
+        problems["centre"] = 1 if mean > 0 else -1
     narrower = special.chdtr(count - 1, (count - 1) * sd**2)
-    if min(narrower, 1 - narrower) < _CHANCE / 2 and not -_STRETCH - 3 * fitted_share < sd - 1 < _STRETCH:
-        how = "more widely than the model expects" if sd > 1 else "less widely than the model expects"
-        problems.append(Problem("spread", f"Most raw results spread {how}."))
+    if min(narrower, 1 - narrower) < _ALPHA / 2 and not -_STRETCH - 3 * fitted_share < sd - 1 < _STRETCH:
+        problems["spread"] = 1 if sd > 1 else -1
     distance = np.abs(special.ndtr((np.sort(scores) - mean) / sd) - (np.arange(count) + 0.5) / count).max()
-    if distance > _DISTANCE + fitted_share and normal_ad(scores)[1] < _CHANCE:
-        problems.append(Problem("shape", "The results' skew, clusters or tails differ from what the model expects."))
+    if distance > _DISTANCE + fitted_share and normal_ad(scores)[1] < _ALPHA:
+        problems["shape"] = 1
     return problems
 
 
-def _outliers(fit: Results, rows: Rows) -> list[Problem]:
-    """A group's move is the noise that the model ascribes to it, which cannot be much larger than noise ever is."""
+def _count_outliers(fit: Results, rows: Rows) -> int:
+    """How many groups were moved further than their noise could explain, by a Bonferroni test."""
     tail = np.empty(len(rows))
     for number, inside, places in _by_stratum(fit, rows):
         tail[inside] = fit.fits[number].observed[places].tail(fit.scores["estimate"][rows[inside]])
-    far = int((2 * tail < _CHANCE / len(rows)).sum())
-    who = "One group was" if far == 1 else f"{far:,} groups were"
-    return [Problem("outliers", f"{who} pulled further than chance can explain.")] if far else []
+    return int((2 * tail < _ALPHA / len(rows)).sum())
 
 
-def _trends(check: ModelCheck, fitted_share: float) -> list[Problem]:
+def _trends(check: ModelCheck, fitted_share: float) -> dict[str, int]:
+    """The signs of any trends with size in the scores' level and spread, or 0 where there is no clear one."""
     from statsmodels.regression.linear_model import OLS
 
     if not check.sizes_differ:
-        return []
+        return {}
     design = np.column_stack([np.ones(len(check.rows)), check.positions])
 
     def slope(values: Array) -> tuple[Array, int]:
-        """What the line leaves, and its direction if it is clear."""
+        """The residuals from a straight line, and the sign of its slope if that is clear."""
         line = OLS(values, design).fit()
-        clear = line.pvalues[1] < _CHANCE and abs(line.params[1]) > _SLOPE + 3 * fitted_share
+        clear = line.pvalues[1] < _ALPHA and abs(line.params[1]) > _SLOPE + 3 * fitted_share
         return line.resid, int(np.sign(line.params[1])) * clear
 
     residuals, level = slope(check.scores)
-    spread = slope(np.abs(residuals))[1]
-    trends = [("level-trend", level, "run higher", "run lower"), ("spread-trend", spread, "vary more", "vary less")]
-    return [
-        Problem(name, f"Set against the model, large groups {up if direction > 0 else down} than small ones.")
-        for name, direction, up, down in trends
-        if direction
-    ]
+    return {"level-trend": level, "spread-trend": slope(np.abs(residuals))[1]}

@@ -1,128 +1,161 @@
-"""The report's first screen: the answer, in the reader's own words and with one rule for who differs."""
+"""Which findings a fit's report gives, and from what values. `wording` has the sentences themselves."""
+
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from ebshrink.report.cards import all_tied
-from ebshrink.report.names import capital
-from ebshrink.report.numbers import RATIO, as_ratios, percent
-from ebshrink.report.view import SIDES, View
-from ebshrink.wording.words import counted, listed
+from ebshrink.diagnostics.comparison import CLEAR_GAP
+from ebshrink.numerics.types import Rows
+from ebshrink.report.view import View
+from ebshrink.wording import findings as say
+from ebshrink.wording import trust
 
 _STUDIES = ("study", "trial", "paper", "author", "cohort")
+_MOST_TIES_NAMED = 3
+_NEGLIGIBLE = 0.02  # of the raw results' squared error
+
+
+class Card(NamedTuple):
+    """One headline number."""
+
+    heading: str
+    name: str
+    value: str
+    details: list[str]
+    side: int = 0  # 1 for a verdict on the better side, and −1 on the worse
 
 
 def headline(view: View) -> str:
     """How many groups are clearly above, and how many below."""
     if not len(view.ranked):
-        return f"No {view.noun.one} has any usable data."
+        return say.no_data(view.noun)
     counts = {side: len(view.with_verdict(side)) for side in (view.sign, -view.sign)}
-    opening = capital(f"{view.when}, ".lstrip()) if view.when else ""
-    if not (tested := int(view.tested[view.current].sum())):
-        return capital(f"{opening}no {view.noun.one} could be tested.")
-    if not any(counts.values()):
-        which = " that was tested" * (tested < len(view.current))
-        return capital(f"{opening}no {view.noun.one}{which} is clearly above or below {view.mark('its')}.")
-    first, second = sorted(counts, key=lambda side: not counts[side])
-    among = f"{counts[first]:,} of {view.noun.counted(tested)} {'is' if counts[first] == 1 else 'are'}"
-    rest = counted(counts[second], "is", "are") if counts[second] else "none is"
-    own = "its" if counts[first] == 1 else "their"
-    return f"{opening}{among} clearly {SIDES[first]} {view.mark(own)}, and {rest} clearly {SIDES[second]}."
+    tested, its, their = int(view.tested[view.current].sum()), view.reference_name("its"), view.reference_name()
+    return say.headline(view.noun, view.when, counts, tested, len(view.current), its, their)
 
 
 def pooled(view: View) -> str:
-    """What a handful of studies say together, which is their reader's first question."""
+    """The pooled value, if the fit is a meta-analysis: that is its reader's first question."""
     estimate, lower, upper = (view.overalls[0][key] for key in ("estimate", "lower", "upper"))
     roles = view.roles
     pools = view.noun.one.split()[-1] in _STUDIES or roles.ratio or roles.variance
     if not (view.are_studies and pools) or roles.by or len(view.ranked) < 2 or not lower < upper:
         return ""
-    units, what = view.units, "an average"
-    if view.subject.is_log_ratio or view.results.is_ratio:
-        what = "a ratio"
-    if view.subject.is_log_ratio:
-        units, (estimate, lower, upper) = RATIO, as_ratios(estimate, lower, upper)
-    interval = f"{view.level} interval {units.between(lower, upper)}"
-    return f"Together, the {view.noun.many} give {what} of {units(estimate)} ({interval})."
+    return say.pooled(view.subject, view.level, estimate, lower, upper)
 
 
-def rule(view: View) -> str:
-    """What "clearly" means."""
-    rate = percent(view.decisions.attrs["fdr"])
-    return f"“Clearly” follows one rule: of all such verdicts, no more than {rate} are expected to be wrong."
+def cards(view: View) -> list[Card]:
+    """The overall average, the best group and the worst."""
+    has_ends = len(view.ranked) > 1 and not _all_tied(view)
+    ends = [_end_card(view, view.sign), _end_card(view, -view.sign)] if has_ends else []
+    return [*_average_card(view), *ends]
 
 
-def _rule_against_intervals(view: View) -> str:
-    reference = view.decisions["reference"].to_numpy(float)
-    by_interval = (view.lower > reference).astype(int) - (view.upper < reference)
-    if ((by_interval == view.side) | ~view.tested)[view.current].all():
-        return ""
-    return f"A verdict weighs all the {view.noun.many} together, so it can differ from what one interval suggests."
+def _all_tied(view: View) -> bool:
+    return len(_tied_with_first(view, view.ranked)) == len(view.ranked)
 
 
-def findings(view: View, gain: str) -> list[str]:
-    """What else a reader should know before acting."""
+def _tied_with_first(view: View, rows: Rows) -> Rows:
+    return np.compress(np.abs(view.estimate[rows] - view.estimate[rows[0]]) <= 1e-6 * view.units.step, rows)
+
+
+def _end_card(view: View, direction: int) -> Card:
+    """The group with the highest estimate for a direction of 1, and with the lowest for −1."""
+    tied = _tied_with_first(view, view.ranked[:: direction * view.sign])
+    row, heading, top = int(tied[0]), "Highest" if direction > 0 else "Lowest", view.settings.top
+    if view.settings.lower_is_better:
+        heading = "Best (lowest)" if direction < 0 else "Worst (highest)"
+    if len(tied) > 1:
+        names = [view.name(each) for each in tied] if len(tied) <= _MOST_TIES_NAMED else []
+        return Card(heading, say.tied_groups(view.noun, len(tied), names), view.units(view.estimate[row]), [])
+    side = int(view.side[row])
+    details = say.interval_lines(view.subject, view.level, view.estimate[row], view.lower[row], view.upper[row])
+    details.append(say.standing(side if view.tested[row] else None, view.reference_name("its")))
+    if top and direction == view.sign and np.isfinite(probability := view["p_top"][row]):
+        details.append(say.chance_of_top(view.subject, probability, top))
+    return Card(heading, view.name(row), view.units(view.estimate[row]), details, side * view.sign)
+
+
+def _average_card(view: View) -> list[Card]:
+    overall = view.overalls[0]
+    if view.roles.by or np.isnan(overall["estimate"]) or not len(view.ranked):
+        return []
+    details = say.interval_lines(view.subject, view.level, overall["estimate"], overall["lower"], overall["upper"])
+    if overall["prediction_lower"] < overall["prediction_upper"]:
+        details.append(say.new_group(view.subject, overall["prediction_lower"], overall["prediction_upper"]))
+    return [Card("Average", say.all_groups(view.subject, len(view.ranked)), view.units(overall["estimate"]), details)]
+
+
+def findings(view: View, outcome: trust.Outcome | None) -> list[str]:
+    """What else a reader should know before acting. `outcome` comes from `against_raw`."""
     if not len(view.ranked):
         return []
-    blank = len(view.current) - len(view.ranked)
+    several = len(view.ranked) > 1
     sentences = [
-        f"No {view.noun.one} can be ranked above another." if len(view.ranked) > 1 and all_tied(view) else "",
-        _forecast(view),
-        _adjusted(view),
-        _variation(view),
-        f"{spread} {gain}".strip() if (spread := _range(view)) else "",
-        _rule_against_intervals(view),
-        f"{view.noun.counted(blank)} {'has' if blank == 1 else 'have'} no usable data{view.when}." if blank else "",
+        say.all_tied(view.noun) if several and _all_tied(view) else "",
+        _forecast_range(view),
+        say.same_mix(view.subject),
+        _real_variation(view) if several else "",
+        f"{_ranges(view)} {gain(view, outcome)}".strip() if several else "",
+        "" if _verdicts_match_intervals(view) else say.verdicts_differ_from_intervals(view.noun),
+        say.without_data(view.noun, view.when, len(view.current) - len(view.ranked)),
     ]
     return [sentence for sentence in sentences if sentence]
 
 
-def _forecast(view: View) -> str:
+def _forecast_range(view: View) -> str:
     rows = view.order[(view.period[view.order] == 1) & np.isfinite(view.estimate[view.order])][:: view.sign]
     if len(rows) < 2:
         return ""
-    high, low = (f"{view.units(view.estimate[row])} ({view.name(row)})" for row in rows[[0, -1]])
-    return f"The forecasts for {view.labels.period_name(rows[0])} run from {low} to {high}."
+    highest, lowest = ((view.estimate[row], view.name(row)) for row in rows[[0, -1]])
+    return say.forecast_range(view.units, view.labels.period_name(rows[0]), lowest, highest)
 
 
-def forecast_scope(view: View) -> str:
-    """What a forecast's interval covers."""
-    return (
-        f"A forecast's {view.level} interval is for the true value in that period. "
-        "The result that is then recorded will vary more, by chance. Forecasts get no verdict."
+def _real_variation(view: View) -> str:
+    overall, sides = view.overalls[0], view.side[view.ranked]
+    if view.roles.by or view.roles.time or np.isnan(overall["i2"]):
+        return ""
+    return say.real_variation(
+        view.noun,
+        overall["i2"],
+        overall["q_p"],
+        verdicts_differ=len(np.unique(sides)) > 1,
+        none_stands_out=view.decisions.attrs["reference_kind"] == "overall" and not sides.any(),
     )
 
 
-def _adjusted(view: View) -> str:
-    if not view.adjusted:
-        return ""
-    columns = listed(view.subject.adjusters)
-    return f"Every {view.noun.one} is judged as if it had the same mix of {columns}."
+def _ranges(view: View) -> str:
+    raw, estimates = ((values.min(), values.max()) for values in (view.raw[view.ranked], view.estimate[view.ranked]))
+    return say.ranges(view.subject, raw, estimates if view.shrunk else None)
 
 
-def _variation(view: View) -> str:
-    """I² (Higgins and Thompson 2002) in words. A few real differences can hide in a small I²."""
-    real, many = view.overalls[0]["i2"], view.noun.many
-    if view.roles.by or view.roles.time or np.isnan(real) or len(view.ranked) < 2:
-        return ""
-    if view.overalls[0]["q_p"] > 0.05:
-        which = "most" if len(np.unique(view.side[view.ranked])) > 1 else "all"
-        return f"Chance alone could explain {which} of the differences between these {many}."
-    share = "Over 99%" if real > 0.99 else f"About {max(real, 0.01):.0%}"
-    unplaced = view.decisions.attrs["reference_kind"] == "overall" and not view.side[view.ranked].any()
-    which = f" The data are too few to say which {many} differ." * unplaced
-    return f"{share} of the variation between these {many} is real, and the rest is chance.{which}"
+def _verdicts_match_intervals(view: View) -> bool:
+    """Whether just those groups have a verdict whose intervals exclude the reference."""
+    reference = view.decisions["reference"].to_numpy(float)
+    by_interval = (view.lower > reference).astype(int) - (view.upper < reference)
+    return bool(((by_interval == view.side) | ~view.tested)[view.current].all())
 
 
-def _range(view: View) -> str:
-    if len(view.ranked) < 2:
-        return ""
-    raw, shrunk = (values[view.ranked] for values in (view.raw, view.estimate))
+def against_raw(view: View, compared: pd.DataFrame | None) -> trust.Outcome | None:
+    """How the method that was used did against the raw results, or None if the two were not compared."""
+    if compared is None or not view.shrunk:
+        return None
+    used = compared.loc[compared["method"] == view.settings.method, ["risk", "risk_se"]].dropna()
+    if used.empty:
+        return None
+    risk, se = used.iloc[0]
+    if abs(risk - 1) < _NEGLIGIBLE:
+        return "same"
+    # A noisy leader can be tied with both, and the loser would then be as good as any.
+    if abs(risk - 1) <= CLEAR_GAP * se or ("raw" if risk < 1 else view.settings.method) in compared.attrs["best"]:
+        return "unsure"
+    return "better" if risk < 1 else "worse"
 
-    def ends(low: str, high: str) -> str:
-        return f"are all {low}" if low == high else f"run from {low} to {high}"
 
-    before, after = (ends(view.units(values.min()), view.units(values.max())) for values in (raw, shrunk))
-    if not view.shrunk:
-        return f"The raw results {before}. They were not shrunk, so chance may exaggerate the extremes."
-    allowing = "the mix and for chance" if view.adjusted else "chance"
-    return f"The raw results {before}. Allowing for {allowing}, the estimates {after}."
+def gain(view: View, outcome: trust.Outcome | None) -> str:
+    """The error that shrinking should save. None is claimed if the comparison or the model check speaks against it."""
+    saved = view.results.summary["error_saved"] or 0
+    if outcome == "worse":
+        return trust.WORSE_THAN_RAW
+    return "" if saved < _NEGLIGIBLE or view.check.problems else trust.gain(saved)

@@ -15,14 +15,14 @@ from ebshrink.numerics.types import Array
 from ebshrink.pipeline.columns import GLOSSARY
 from ebshrink.report.figures.canvas import Chart
 from ebshrink.report.figures.structure import effect_label, level_names
-from ebshrink.report.findings import forecast_scope
-from ebshrink.report.labels import JOINT
-from ebshrink.report.names import distinct, shortened, words_of
-from ebshrink.report.numbers import POINTS, Units, chance, count
-from ebshrink.report.pages import inline_svg
-from ebshrink.report.terminal import numbered_notes, printable
-from ebshrink.report.view import View
+from ebshrink.report.plots import inline_svg
+from ebshrink.report.terminal import numbered_notes
+from ebshrink.report.view import JOINT, View
 from ebshrink.tables.formulas import NEEDS_GUARD
+from ebshrink.wording.findings import forecast_scope, level_effect
+from ebshrink.wording.names import distinct, shortened, words_of
+from ebshrink.wording.numbers import POINTS, Units, chance, count
+from ebshrink.wording.words import printable
 
 MOST_WITHOUT_SCRIPT, MOST_IN_FULL = 1000, 10_000
 _LONGEST_LABEL = 300
@@ -67,7 +67,7 @@ class FullTable:
                 values = self.frame[name].iloc[: len(rows)].to_numpy(float, na_value=np.nan).tolist()
                 fields.append(Field(name, list(map(self.units[name], values))))
         notes = [Field("note", self.marks.iloc[: len(rows)].tolist(), numeric=False)]
-        return fields + notes * bool(self.footnotes)
+        return fields + notes if self.footnotes else fields
 
     def packed(self, charts: Mapping[str, Chart], narrow: Mapping[str, Chart]) -> str:
         """What data.js unpacks: gzipped JSON, in base 64. `narrow` has the same figures, drawn for a phone."""
@@ -86,18 +86,18 @@ class FullTable:
             "words": {
                 "titles": _titles(view),
                 "periods": view.period_names,
-                "forecast": forecast_scope(view),
-                "mark": view.mark("its"),
+                "forecast": forecast_scope(view.level),
+                "mark": view.reference_name("its"),
                 "level": view.level,
                 "better": "above" if view.sign > 0 else "below",
-                "points": POINTS * (view.units.suffix == POINTS),
+                "points": POINTS if view.units.suffix == POINTS else "",
             },
         }
         text = json.dumps(content, separators=(",", ":"))
         return b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
 
     def _column(self, place: int) -> dict[str, Any]:
-        """A column's cells as the download has them, guarded as every CSV of ours is, and how the page writes them."""
+        """A column's cells for the CSV download, escaped against spreadsheet formulas, and their format on the page."""
         name, values = self.frame.columns[place], self.frame.iloc[:, place]
         column: dict[str, Any] = {"heading": _guarded(str(name))}
         if place < self.label_count or values.dtype.kind not in "iuf":
@@ -137,7 +137,7 @@ def _levels(view: View) -> dict[str, list[str]]:
         return {"names": [], "sentences": []}
     units, label = Units(float(effects["sd"].median()) / 5 or view.units.step, signed=True), effect_label(view)
     sentences = [
-        f"a level of {words_of(term)}. {label}: {units(estimate)} ({view.level} interval {units.between(lower, upper)})"
+        level_effect(term, label, units, view.level, estimate, lower, upper)
         for term, estimate, lower, upper in effects[["term", "estimate", "lower", "upper"]].to_numpy()
     ]
     return {"names": list(map(printable, level_names(view, effects))), "sentences": sentences}
@@ -154,7 +154,7 @@ def _units(view: View, name: str) -> Callable[[float], str]:
 
 
 def _coarse(values: Array, unit: float) -> Array:
-    """Rounded to this unit, or to three digits where that is finer, so that a page of very many rows stays light."""
+    """The values rounded to this unit, or to three digits where that is finer, to keep a long page small."""
     usable = np.isfinite(values) & (np.abs(values) > 1e-290)
     units = np.minimum(unit, 10 ** (np.floor(np.log10(np.abs(np.where(usable, values, 1)))) - 2))
     return np.where(usable, np.round(values / units) * units, values)

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ebshrink.numerics.types import Array, Rows
-from ebshrink.report.names import capital, distinct, shortened
-from ebshrink.report.numbers import Units, as_ratios, count, rounded
-from ebshrink.report.view import SIDES, View
+from ebshrink.report.view import View
+from ebshrink.wording.findings import SIDES, standing
+from ebshrink.wording.names import capital, distinct, shortened
+from ebshrink.wording.numbers import Units, as_ratios, count, rounded
 
-_SHORT, _LONG, _LONGEST = 5, 6, 30
+_SHORT, _LONG, _LONGEST = 5, 6, 30  # rows
 _ALL_VERDICTS = 10  # a side with no more than this many is listed whole
 
 
@@ -40,13 +41,14 @@ class Verdicts(NamedTuple):
 
 
 def verdicts(view: View) -> list[Verdicts]:
-    """The winners, then the losers."""
-    sides = {side: rows for side in (view.sign, -view.sign) if len(rows := view.with_verdict(side))}
-    return [
-        Verdicts(SIDES[side], side == view.sign, _brief(view, f"Clearly {SIDES[side]} {view.mark()}", shown), len(rows))
-        for side, rows in sides.items()
-        for shown in [rows if len(rows) <= _ALL_VERDICTS else rows[:_LONG]]
-    ]
+    """The groups that are clearly on the better side, then those on the worse."""
+    sides = []
+    for side in (view.sign, -view.sign):
+        if len(rows := view.with_verdict(side)):
+            shown = rows if len(rows) <= _ALL_VERDICTS else rows[:_LONG]
+            listing = _estimates(view, standing(side, view.reference_name()), shown)
+            sides.append(Verdicts(SIDES[side], side == view.sign, listing, len(rows)))
+    return sides
 
 
 def highlighted(view: View) -> Listing | None:
@@ -56,18 +58,18 @@ def highlighted(view: View) -> Listing | None:
         return None
     rows = current if len(current := rows[view.period[rows] == 0]) else rows
     shown = rows[:_LONGEST]
-    name, *figures = _brief(view, "", shown).columns
+    name, *figures = _estimates(view, "", shown).columns
     if not len(current):
         name = name._replace(cells=distinct(view.labels.joined(shown, slice(None)), 80))
     verdict = Column("Verdict", [word or "not clear" for word in view.verdict_words(shown)], numeric=False)
-    return Listing("Highlighted", [name, verdict, *figures], _first_of(shown, rows))
+    return Listing("Highlighted", [name, verdict, *figures], _truncation_note(shown, rows))
 
 
 def ends(view: View) -> list[Listing]:
     """The top and the bottom, where there are too many groups for a figure to name and no verdict lists them."""
     sides = [side for side in (view.sign, -view.sign) if not view.named and not len(view.with_verdict(side))]
     titles = {1: "Highest estimates", -1: "Lowest estimates"}
-    return [_brief(view, titles[side] + view.when, view.ranked[:: side * view.sign][:_SHORT]) for side in sides]
+    return [_estimates(view, titles[side] + view.when, view.ranked[:: side * view.sign][:_SHORT]) for side in sides]
 
 
 def movers(view: View, title: str, before: Array, after: Array, headings: tuple[str, str]) -> Listing | None:
@@ -83,7 +85,7 @@ def movers(view: View, title: str, before: Array, after: Array, headings: tuple[
 
 
 def forecasts(view: View) -> Listing | None:
-    """Every period ahead, for the next one's best and worst and for any group that was highlighted."""
+    """The forecasts for every period ahead, of the next period's best and worst groups and of any highlighted."""
     rows = view.order[view.period[view.order] == 1]
     if not len(rows):
         return None
@@ -92,10 +94,7 @@ def forecasts(view: View) -> Listing | None:
     wanted = np.concatenate([rows[np.isin(group[rows], group[view.highlighted])][: _LONGEST - len(ends)], ends])
     shown = rows[np.isin(rows, wanted)]
     cells = {
-        (
-            group[row],
-            view.period[row],
-        ): f"{view.units(view.estimate[row])}\n{view.units.between(view.lower[row], view.upper[row])}"
+        (group[row], view.period[row]): _over_interval(view, int(row))
         for row in np.flatnonzero(np.isin(group, group[shown]) & (view.period > 0))
     }
     periods = view.period_names[-view.period.max() :]
@@ -104,8 +103,12 @@ def forecasts(view: View) -> Listing | None:
         for ahead, name in enumerate(periods, 1)
     ]
     title = f"Forecasts for {' to '.join(dict.fromkeys([periods[0], periods[-1]]))}"
-    note = f"The top and bottom of {len(rows):,} in {periods[0]}." * (len(shown) < len(rows))
+    note = f"The top and bottom of {len(rows):,} in {periods[0]}." if len(shown) < len(rows) else ""
     return Listing(title, [_names(view, shown), *columns], note)
+
+
+def _over_interval(view: View, row: int) -> str:
+    return f"{view.units(view.estimate[row])}\n{view.units.between(view.lower[row], view.upper[row])}"
 
 
 def strata(view: View) -> Listing | None:
@@ -115,7 +118,7 @@ def strata(view: View) -> Listing | None:
     stratum, columns = view.results.strata, slice(len(view.roles.by))
     leaders = view.ranked[np.unique(stratum[view.ranked], return_index=True)[1]]
     rows = leaders[:_LONGEST]
-    tallies = {
+    verdict_counts = {
         capital(word): np.bincount(stratum[view.with_verdict(side)], minlength=stratum.max() + 1)[stratum[rows]]
         for side, word in SIDES.items()
     }
@@ -128,9 +131,9 @@ def strata(view: View) -> Listing | None:
             numeric=False,
         ),
         _values("Its estimate", view.estimate[rows], view.units),
-        *(Column(name, list(map(count, values))) for name, values in tallies.items()),
+        *(Column(name, list(map(count, values))) for name, values in verdict_counts.items()),
     ]
-    return Listing(f"Each {view.subject.stratum.one}, judged on its own", table, _first_of(rows, leaders))
+    return Listing(f"Each {view.subject.stratum.one}, judged on its own", table, _truncation_note(rows, leaders))
 
 
 def coefficients(title: str, terms: list[dict[str, Any]], scale: str) -> Listing | None:
@@ -147,10 +150,10 @@ def coefficients(title: str, terms: list[dict[str, Any]], scale: str) -> Listing
         ratios = as_ratios(*(term["estimate"] for term in shown))
         cells = [rounded(each, min(max(each * step * 3, 1e-9), 0.01)) for each, step in zip(ratios, steps, strict=True)]
         columns.append(Column(ratio, cells))
-    return Listing(title, columns, _first_of(shown, terms))
+    return Listing(title, columns, _truncation_note(shown, terms))
 
 
-def _brief(view: View, title: str, rows: Rows) -> Listing:
+def _estimates(view: View, title: str, rows: Rows) -> Listing:
     interval = Column(f"{view.level} interval", list(map(view.units.between, view.lower[rows], view.upper[rows])))
     estimate, raw = _values("Estimate", view.estimate[rows], view.units), _values("Raw", view.raw[rows], view.units)
     return Listing(title, [_names(view, rows), estimate, interval, raw])
@@ -164,5 +167,5 @@ def _values(name: str, values: Array, units: Units) -> Column:
     return Column(name, list(map(units, values)))
 
 
-def _first_of(shown: Sequence[object] | Rows, every: Sequence[object] | Rows) -> str:
+def _truncation_note(shown: Sequence[object] | Rows, every: Sequence[object] | Rows) -> str:
     return f"The first {len(shown):,} of {len(every):,}." if len(shown) < len(every) else ""

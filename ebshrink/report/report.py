@@ -1,26 +1,42 @@
-"""The HTML report of a fit."""
+"""The HTML report of a fit: one self-contained page, with the command that makes it again.
 
+Text is escaped, figures are inline, and the page's content security policy forbids every request.
+"""
+
+import shlex
+from base64 import b64encode
 from collections.abc import Sequence
+from dataclasses import fields
+from functools import cache
+from hashlib import sha256
 from os import PathLike, fspath
+from pathlib import Path
 from typing import Any
 
-from ebshrink.diagnostics.quick_comparison import Comparison
-from ebshrink.io.atomic import check_writable
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+import ebshrink
+from ebshrink.diagnostics.comparison import Comparison
+from ebshrink.io.atomic import atomic_path, check_writable
 from ebshrink.pipeline.results import Results
-from ebshrink.report import findings, listings, sentences, trust
-from ebshrink.report.cards import cards
+from ebshrink.reduce.roles import option
+from ebshrink.report import findings, listings
 from ebshrink.report.figures.canvas import Chart
 from ebshrink.report.figures.structure import parent_columns
 from ebshrink.report.full_table import MOST_IN_FULL, FullTable
-from ebshrink.report.names import words_of
-from ebshrink.report.pages import inline_svg, write_page
-from ebshrink.report.plots import comparison_chart, view_figure
-from ebshrink.report.recipe import recipe
-from ebshrink.report.terminal import printable
-from ebshrink.report.view import View
+from ebshrink.report.plots import comparison_chart, inline_svg, view_figure
+from ebshrink.report.view import View, wanted_names
 from ebshrink.settings import require
+from ebshrink.wording import findings as say
+from ebshrink.wording import summary as sentences
+from ebshrink.wording import trust
+from ebshrink.wording.words import printable
 
-_TERMS = {"lasting": "{}, lasting", "drift": "a drift that fades", "own": "each one's own part"}
+_TEMPLATES = Path(__file__).parent / "templates"
+_SCRIPTS = ("data.js", "figures.js", "search.js", "table.js")  # joined into one module
 
 
 def write_report(
@@ -40,23 +56,23 @@ def write_report(
     if compared is not None:
         charts["comparison"] = comparison_chart(compared, view.settings.method)
         narrow["comparison"] = comparison_chart(compared, view.settings.method, narrow=True)
+    outcome = findings.against_raw(view, compared)
+    details = sentences.method_sentences(results.summary, time=view.roles.time, effect=view.roles.effect)
     write_page(
         "report.html",
         path,
         view=view,
         title=printable(title or "").strip() or view.subject.title,
         figures={kind: inline_svg(chart, kind) for kind, chart in charts.items()},
-        **_opening(view, trust.against_raw(view, compared)),
+        **_opening(view, outcome),
         **_learned(view),
-        check_verdict=trust.check_verdict(view.check),
-        check_scope=trust.check_scope(view.check),
-        comparison_verdict=trust.comparison_verdict(view, compared),
+        **_trust(view, compared, outcome),
         comparison_notes=list(map(printable, comparison_notes)),
         fields=table.fields(),
         footnotes=table.footnotes,
         packed=table.packed(charts, narrow),
         rounded=len(view) > MOST_IN_FULL,
-        details=list(map(printable, sentences.method_sentences(results.summary))),
+        details=list(map(printable, details)),
         notes=list(map(printable, sentences.note_sentences(results.summary))),
         recipe=recipe(results, title, highlight),
     )
@@ -80,14 +96,15 @@ def _charts(view: View) -> dict[str, Chart]:
     return {kind: chart for kind, chart in charts.items() if chart.axes[0].axison}
 
 
-def _opening(view: View, against_raw: str) -> dict[str, Any]:
+def _opening(view: View, outcome: trust.Outcome | None) -> dict[str, Any]:
+    """The template's values for the first screen."""
     return {
         "headline": findings.headline(view),
         "pooled": findings.pooled(view),
-        "rule": findings.rule(view),
-        "mark": view.mark("its"),
-        "cards": cards(view),
-        "findings": findings.findings(view, trust.gain(view, against_raw)),
+        "rule": say.verdict_rule(view.decisions.attrs["fdr"]),
+        "reference": view.reference_name("its"),
+        "cards": findings.cards(view),
+        "findings": findings.findings(view, outcome),
         "verdicts": listings.verdicts(view),
         "highlighted": listings.highlighted(view),
         "ends": listings.ends(view),
@@ -96,19 +113,19 @@ def _opening(view: View, against_raw: str) -> dict[str, Any]:
 
 
 def _learned(view: View) -> dict[str, Any]:
-    """The parts on structure, time, case mix and chance."""
+    """The template's values for the sections on structure, time, case mix and chance."""
     summary, adjusted = view.results.summary, view.results.adjusted_raw
     adjustment, components = summary.get("adjustment") or {}, summary.get("components") or []
     start = "Adjusted" if view.adjusted else "Raw"
     return {
         "structure": list(map(printable, sentences.structure_sentences(summary))),
         "shares": [
-            (_TERMS.get(part["kind"], "{}").format(words_of(part["term"])), part["share"])
+            (say.component_name(part["kind"], part["term"]), part["share"])
             for part in components
             if part["share"] is not None
         ],
         "forecasts": listings.forecasts(view),
-        "forecast_scope": findings.forecast_scope(view),
+        "forecast_scope": say.forecast_scope(view.level),
         "adjustment": list(map(printable, sentences.adjustment_sentences(summary))),
         "coefficients": listings.coefficients(
             "What was adjusted for", adjustment.get("coefficients", []), adjustment.get("scale", "")
@@ -116,3 +133,73 @@ def _learned(view: View) -> dict[str, Any]:
         "moved_by_mix": listings.movers(view, "Moved most by their mix", view.raw, adjusted, ("Raw", "Adjusted")),
         "moved_by_chance": listings.movers(view, "Moved most by chance", adjusted, view.estimate, (start, "Estimate")),
     }
+
+
+def _trust(view: View, compared: pd.DataFrame | None, outcome: trust.Outcome | None) -> dict[str, Any]:
+    """The template's values for the model check and the comparison of methods."""
+    check, method = view.check, view.settings.method
+    leaders = [] if compared is None else compared.attrs["best"]
+    return {
+        "check_verdict": check.obstacle or trust.check_verdict(len(check.rows), fits=not check.problems),
+        "misfits": [trust.misfit(test, value) for test, value in check.problems.items()],
+        "advice": trust.misfit_advice(view.noun, used_defaults=method == "auto" and view.settings.target is None),
+        "check_scope": trust.check_scope(check.tests),
+        "comparison_verdict": trust.comparison_verdict(outcome, method, leaders) if outcome else "",
+    }
+
+
+def write_page(template: Path | str, path: str | PathLike[str], **values: object) -> None:
+    """Fill one of our templates, or a file that extends one."""
+    script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    digest = b64encode(sha256(script.encode()).digest()).decode()
+    shared = {"script": Markup(script), "script_digest": digest, "version": ebshrink.__version__}
+    page = _environment((_TEMPLATES / template).parent).get_template(Path(template).name).render(shared | values)
+    with atomic_path(path) as draft:
+        draft.write_text(page + "\n", encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+@cache
+def _environment(folder: Path) -> Environment:
+    """One Jinja environment a folder, so that each template is compiled once."""
+    loader = FileSystemLoader([_TEMPLATES, folder])
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+
+
+def recipe(fit: Results, title: str | None = None, highlight: Sequence[object] = ()) -> str:
+    """What makes this report again: a command if a file was read, and otherwise a Python call."""
+    options, looks = _changed_options(fit), {"title": title, "highlight": tuple(wanted_names(highlight))}
+    looks = {name: value for name, value in looks.items() if value}
+    if fit.source is None:
+        return f'ebshrink.fit(data{_arguments(options)}).report("report.html"{_arguments(looks)})'
+    words = ["ebshrink", "fit", _shareable_path(fit.source)]
+    for name, value in (options | looks).items():
+        for each in value if isinstance(value, tuple) else [value]:
+            words += [option(name)] if each is True else [option(name), str(each)]
+    return shlex.join([*words, "--report", "report.html"])
+
+
+def _changed_options(fit: Results) -> dict[str, Any]:
+    """The options that differ from their defaults, including roles that were guessed from the header."""
+    records = (fit.reduced.roles, fit.settings, fit.file_format)
+    values = {field: getattr(record, field.name) for record in records for field in fields(record)}
+    plain = {field: value.item() if isinstance(value, np.generic) else value for field, value in values.items()}
+    return {field.name: value for field, value in plain.items() if value != field.default}
+
+
+def _arguments(options: dict[str, Any]) -> str:
+    return "".join(f", {name}={_python(value)}" for name, value in options.items())
+
+
+def _python(value: object) -> str:
+    if isinstance(value, tuple):
+        return repr(value[0] if len(value) == 1 else list(value))
+    return repr(value)
+
+
+def _shareable_path(source: str) -> str:
+    """A relative path or a bare file name, so that a shared report does not reveal its author's folders."""
+    path = Path(source)
+    if path.is_absolute():
+        path = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else Path(path.name)
+    name = path.as_posix()
+    return f"./{name}" if name.startswith("-") and source != "-" else name

@@ -2,8 +2,9 @@
 
 import math
 import textwrap
-import unicodedata
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ebshrink.wording.words import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,27 +24,18 @@ _FIRST_TO_GO = (
     "p_below",
     "q",
 )
-_JOINERS = "\u200c\u200d"  # invisible, but part of the spelling of Persian words and of emoji
 _WIDEST_TEXT, _NARROWEST_TEXT = 60, 12
 _GAP = "  "
 
 
-class _Column(NamedTuple):
+class _PaddedColumn(NamedTuple):
     name: str
     lines: list[str]  # the header, a rule and the cells, padded to `width`
     width: int
 
 
-def printable(text: str) -> str:
-    """The text on one line, with control and direction characters spelt out, as in \\x1b."""
-    return "".join(
-        char if char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs" else ascii(char)[1:-1]
-        for char in text
-    )
-
-
 def text_table(frame: "pd.DataFrame", max_rows: int = 40, width: int | None = None) -> str:
-    """Aligned and rounded, with footnotes that say which rows and columns were left out to fit."""
+    """The frame aligned and rounded, with footnotes that say which rows and columns were left out to fit."""
     is_fit = {*_IN_DATA_UNITS, "rank", "note"} <= set(frame.columns) and frame["rank"].dtype.kind in "iuf"
     shown, footnotes = _shorten(frame, max_rows, is_fit)
     decimals = {}
@@ -59,7 +51,7 @@ def text_table(frame: "pd.DataFrame", max_rows: int = 40, width: int | None = No
         shown = shown.drop(columns=[name for name, empty in unused.items() if empty])
     gap_at = (len(shown) + 1) // 2 if len(shown) < len(frame) else None
 
-    def laid_out(letters: int) -> list[_Column]:
+    def laid_out(letters: int) -> list[_PaddedColumn]:
         return [_column(str(name), values, decimals.get(str(name)), gap_at, letters) for name, values in shown.items()]
 
     columns = laid_out(letters := _WIDEST_TEXT)
@@ -85,14 +77,16 @@ def _shorten(frame: "pd.DataFrame", max_rows: int, by_rank: bool) -> tuple["pd.D
 
 
 def numbered_notes(notes: "pd.Series[Any]") -> tuple["pd.Series[Any]", list[str]]:
-    """Marks for the column and lines for under the table, since notes are sentences and often repeat."""
+    """A footnote number for each row's note, and the footnotes. Notes are long and often repeat."""
     marks = {note: f"[{number}]" for number, note in enumerate(filter(None, notes.dropna().unique()), 1)}
     return notes.astype(object).map(lambda note: marks.get(note, "")), [
         f"{mark} {printable(note)}" for note, mark in marks.items()
     ]
 
 
-def _column(name: str, values: "pd.Series[Any]", decimals: int | None, gap_at: int | None, letters: int) -> _Column:
+def _column(
+    name: str, values: "pd.Series[Any]", decimals: int | None, gap_at: int | None, letters: int
+) -> _PaddedColumn:
     from rich.cells import cell_len
 
     numeric = values.dtype.kind in "iuf"
@@ -107,7 +101,7 @@ def _column(name: str, values: "pd.Series[Any]", decimals: int | None, gap_at: i
         space = " " * (width - cell_len(text))
         return space + text if numeric else text + space
 
-    return _Column(name, [padded(header), "─" * width, *map(padded, cells)], width)
+    return _PaddedColumn(name, [padded(header), "─" * width, *map(padded, cells)], width)
 
 
 def _text(value: object, letters: int) -> str:
@@ -131,11 +125,11 @@ def _decimals_for(values: "pd.Series[Any]", digits: int) -> int:
     return digits - 1 - math.floor(math.log10(typical)) if typical > 0 else digits
 
 
-def _width(columns: list[_Column]) -> int:
+def _width(columns: list[_PaddedColumn]) -> int:
     return sum(column.width + len(_GAP) for column in columns) - len(_GAP)
 
 
-def _too_wide(columns: list[_Column], width: int) -> list[str]:
+def _too_wide(columns: list[_PaddedColumn], width: int) -> list[str]:
     """The least useful columns, as many as must go for the rest to fit."""
     hidden: list[str] = []
     for names in _FIRST_TO_GO:

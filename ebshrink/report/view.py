@@ -1,6 +1,6 @@
-"""A fit as the figures and the report see it."""
+"""A fit as the figures and the report see it: its columns as arrays, its labels, and an order to show the rows in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,15 +8,93 @@ import numpy as np
 import pandas as pd
 
 from ebshrink.diagnostics.checks import ModelCheck, check_model
+from ebshrink.errors import InputError, suggestion
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.pipeline.results import Results
-from ebshrink.report.labels import Labels
-from ebshrink.report.numbers import percent
-from ebshrink.report.subject import Subject
+from ebshrink.reduce.periods import read_periods
+from ebshrink.reduce.roles import COLUMN_ROLES, Roles
+from ebshrink.wording.findings import SIDES
+from ebshrink.wording.names import Noun, capital, distinct, shortened, words_of
+from ebshrink.wording.numbers import percent
+from ebshrink.wording.subject import Subject
 
-SIDES = {1: "above", -1: "below"}
+JOINT = " · "
+_MOST_SUGGESTED = 5000
 _MOST_STUDIES = 30
 MOST_NAMED = 45  # groups that a figure has room to name
+
+
+def wanted_names(wanted: object) -> list[str]:
+    """The labels to highlight, as text. `wanted` is one label or several; a tuple among them names one group."""
+    if wanted is None:
+        return []
+    names = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    return [JOINT.join(map(str, name)) if isinstance(name, tuple) else str(name) for name in names]
+
+
+class Labels:
+    """The label columns, in the order `by`, `within`, `group`, `time`."""
+
+    def __init__(self, frame: pd.DataFrame, roles: Roles) -> None:
+        self.frame, self.roles = frame, roles
+        self.width = frame.shape[1] - bool(roles.time)  # the columns that name a group
+
+    @cached_property
+    def text(self) -> pd.DataFrame:
+        """The labels as text, with the columns numbered."""
+        text = self.frame.astype(str).set_axis(range(self.frame.shape[1]), axis="columns")
+        return text.mask(self.frame.isna().to_numpy() | (text == ""), "(no label)")
+
+    def joined(self, rows: Rows, columns: slice) -> list[str]:
+        """These rows' labels in these columns, joined and not shortened."""
+        return list(map(JOINT.join, self.text.iloc[rows, columns].to_numpy()))
+
+    def names(self, rows: Rows, width: int = 80) -> list[str]:
+        """The groups' names, without the period."""
+        return distinct(self.joined(rows, slice(self.width)), width)
+
+    def standalone(self, row: int, noun: Noun) -> str:
+        """A name that can open a sentence: a bare code follows the noun."""
+        parts = [shortened(part, 120 // self.width) for part in self.text.iloc[row, : self.width]]
+        if self.width == 1:
+            return parts[0] if sum(map(str.isalpha, parts[0])) > 2 else f"{capital(noun.one)} {parts[0]}"
+        columns = zip(map(words_of, self.frame.columns), parts, strict=False)
+        return JOINT.join(part if any(map(str.isalpha, part)) else f"{capital(name)} {part}" for name, part in columns)
+
+    def heading(self, columns: slice | None = None) -> str:
+        """A heading for these label columns, by default those that name a group."""
+        return shortened(JOINT.join(map(words_of, self.frame.columns[columns or slice(self.width)])), 60)
+
+    def numbered(self, columns: slice) -> Rows:
+        """A number for each distinct value of these columns, in order of appearance."""
+        return np.asarray(self.text.groupby(list(self.text.columns[columns]), sort=False).ngroup(), dtype=np.intp)
+
+    @cached_property
+    def times(self) -> Array:
+        """Each row's place in time, counted in periods."""
+        if not self.roles.time:
+            return np.zeros(len(self.frame))
+        return read_periods(self.frame.iloc[:, -1], date_format=self.roles.date_format)[1]
+
+    def period_name(self, row: int) -> str:
+        """A period as it follows "in": a date or a year alone, and a small number after its column's name."""
+        label = shortened(str(self.text.iloc[row, -1]), 30)
+        return label if len(label) > 3 else f"{self.heading(slice(-1, None))} {label}"
+
+    def find(self, wanted: Sequence[object]) -> Rows:
+        """The rows that have any of these labels. A name whose parts are joined by " · " asks for all its parts."""
+        found = np.zeros(len(self.frame), dtype=bool)
+        for name in wanted_names(wanted):
+            matches = self._having([name]) | self._having(name.split(JOINT))
+            if not matches.any():
+                known = pd.unique(self.text.iloc[:_MOST_SUGGESTED].to_numpy().ravel())
+                raise InputError(f"Cannot highlight {name!r}: no group has that label.{suggestion(name, known)}")
+            found |= matches
+        return np.flatnonzero(found)
+
+    def _having(self, parts: list[str]) -> Mask:
+        having: Mask = np.all([(self.text == part).any(axis="columns") for part in parts], axis=0)
+        return having
 
 
 class View:
@@ -32,7 +110,7 @@ class View:
         self.level = percent(self.settings.level)
         self.labels = Labels(results.reduced.labels, self.roles)
         self.highlighted = self.labels.find(highlight)
-        self.subject = Subject(results, self._step())
+        self.subject = self._subject()
         self.noun, self.units = self.subject.noun, self.subject.units
 
     def __len__(self) -> int:
@@ -40,6 +118,17 @@ class View:
 
     def __getitem__(self, column: str) -> Array:
         return self.results.table[column].to_numpy(dtype=float, na_value=np.nan)
+
+    def _subject(self) -> Subject:
+        roles = self.roles
+        return Subject(
+            columns={role: roles.columns(role) for role in COLUMN_ROLES},
+            own_labels=list(self.labels.frame.columns.difference(roles.columns("by", "within", "time"), sort=False)),
+            kind=self.results.reduced.kind,
+            effect=(roles.effect or "difference") if roles.is_two_arm else None,
+            is_ratio=self.results.is_ratio,
+            step=self._step(),
+        )
 
     def _step(self) -> float:
         """The last digit worth showing: about a tenth of the sd of a well-measured group."""
@@ -69,7 +158,7 @@ class View:
 
     @cached_property
     def ranked(self) -> Rows:
-        """The current rows that have data."""
+        """The rows of `current` that have data."""
         return self.current[self.has_data[self.current]]
 
     @property
@@ -132,23 +221,23 @@ class View:
         value: float | None = self.decisions.attrs["reference"]
         return None if value is None or np.isnan(value) else value
 
-    def mark(self, own: str = "their") -> str:
-        """What the verdicts refer to, as it follows "above"."""
-        return self.subject.mark(self.decisions.attrs["reference_kind"], self.reference, own)
+    def reference_name(self, own: str = "their") -> str:
+        """Words for the verdicts' reference, to follow "above"."""
+        return self.subject.reference_name(self.decisions.attrs["reference_kind"], self.reference, own)
 
     def with_verdict(self, side: int) -> Rows:
         """The current rows on this side, the most extreme first."""
         return np.compress(self.side[self.current] == side, self.current)[:: side * self.sign]
 
     @property
-    def parts(self) -> list[dict[str, Any]]:
+    def stratum_summaries(self) -> list[dict[str, Any]]:
         """The summary of each stratum."""
         return self.results.summary.get("strata") or [self.results.summary]
 
     @cached_property
     def overalls(self) -> list[dict[str, Any]]:
         """The pooled value of each stratum, with NaN for what is unknown."""
-        parts = [part.get("overall") or {} for part in self.parts]
+        parts = [part.get("overall") or {} for part in self.stratum_summaries]
         keys = ("estimate", "lower", "upper", "prediction_lower", "prediction_upper", "i2", "q", "q_p")
         return [{key: np.nan if part.get(key) is None else part[key] for key in keys} for part in parts]
 

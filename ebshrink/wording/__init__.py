@@ -1,1 +1,5 @@
-"""Notes in words. Each function is named by the code of its note, and takes that note's values."""
+"""Every sentence about a fit, from codes and plain values.
+
+A `Note`'s code names a function in one of the topics that `sentence` lists, and its values are that function's
+arguments. `summary`, `findings` and `trust` hold the sentences of `describe`, the report and `compare`.
+"""

@@ -4,7 +4,8 @@ import pytest
 from rich.cells import cell_len
 
 import ebshrink
-from ebshrink.report.terminal import printable, text_table
+from ebshrink.report.terminal import text_table
+from ebshrink.wording.words import printable
 
 
 def fitted(values, se=1.0):

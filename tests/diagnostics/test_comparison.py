@@ -6,7 +6,7 @@ import pytest
 
 import ebshrink
 from ebshrink import InputError
-from ebshrink.diagnostics import slopes, trials
+from ebshrink.diagnostics import comparison, estimated_risk
 from ebshrink.diagnostics.comparison import compare_methods
 from ebshrink.settings import Settings
 
@@ -18,7 +18,7 @@ POISSON = {"events": "y", "exposure": "n"}
 
 @pytest.fixture(autouse=True)
 def two_hands(monkeypatch):
-    monkeypatch.setattr(slopes, "_MOST_FOLDS", 2)
+    monkeypatch.setattr(estimated_risk, "_MOST_FOLDS", 2)
 
 
 @pytest.fixture
@@ -152,9 +152,9 @@ def test_a_method_whose_refit_fails_is_left_out(data, monkeypatch):
     def fit_strata(reduced, settings):
         if settings.method == "sparse":
             raise InputError("It did not converge.")
-        return trials.fit_strata(reduced, settings)
+        return comparison.fit_strata(reduced, settings)
 
-    monkeypatch.setattr(slopes, "fit_strata", fit_strata)
+    monkeypatch.setattr(estimated_risk, "fit_strata", fit_strata)
     table = ebshrink.compare(data, **NORMAL)
     assert "sparse" not in list(table["method"])
     assert "Left out sparse: It did not converge." in table.attrs["notes"]

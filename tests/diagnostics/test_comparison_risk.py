@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import ebshrink
-from ebshrink.diagnostics import slopes, trials
+from ebshrink.diagnostics import comparison, estimated_risk
 from ebshrink.diagnostics.comparison import compare_methods
 from ebshrink.likelihoods.binomial import Proportions
 from ebshrink.likelihoods.normal import Measurements
@@ -16,7 +16,7 @@ from ebshrink.settings import Settings
 
 
 def only(monkeypatch, *methods):
-    monkeypatch.setattr(trials, "METHOD_NAMES", ("raw", *methods))
+    monkeypatch.setattr(comparison, "METHOD_NAMES", ("raw", *methods))
 
 
 def fitted(method, roles, **columns):
@@ -69,7 +69,7 @@ def poisson(random, truth, n):
 @pytest.mark.parametrize("draw", [normal, rows_with_unequal_spreads, binomial, poisson])
 def test_risk_is_centred_on_the_actual_error_and_its_se_gives_the_size_of_the_miss(monkeypatch, draw):
     only(monkeypatch, "js+")
-    monkeypatch.setattr(slopes, "_MOST_FOLDS", 1)
+    monkeypatch.setattr(estimated_risk, "_MOST_FOLDS", 1)
     random, count, repeats = np.random.default_rng(0), 400, 150
     truth, n = random.beta(3, 6, count), random.integers(3, 12, count).astype(float)
     frame = pd.DataFrame({"x": truth, "se": 1.0, "truth": truth})

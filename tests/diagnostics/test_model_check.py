@@ -6,6 +6,7 @@ from scipy.special import expit, logit
 
 import ebshrink
 from ebshrink.diagnostics.checks import MOST_GROUPS, check_model
+from ebshrink.wording.trust import misfit
 
 ROLES = {
     "normal": {"value": "x", "se": "se"},
@@ -49,7 +50,11 @@ def checked(likelihood, data, method="eb", **options):
 
 
 def names(check):
-    return {problem.name for problem in check.problems}
+    return set(check.problems)
+
+
+def worded(check):
+    return {test: misfit(test, value) for test, value in check.problems.items()}
 
 
 FAULTS = {
@@ -61,7 +66,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("likelihood", ROLES)
 @pytest.mark.parametrize(("groups", "size"), [(20, 150), (300, 150), (300, 3)])
-def test_a_right_model_is_rarely_doubted(likelihood, groups, size):
+def test_a_right_model_is_rarely_rejected(likelihood, groups, size):
     runs = 12
     checks = [checked(likelihood, simulate(likelihood, conjugate, groups, seed, size)) for seed in range(runs)]
     assert sum(bool(check.problems) for check in checks) <= stats.binom.ppf(0.999, runs, 0.03)
@@ -72,19 +77,19 @@ def test_a_right_model_is_rarely_doubted(likelihood, groups, size):
 def test_each_kind_of_misfit_is_named(likelihood, fault):
     check = checked(likelihood, simulate(likelihood, FAULTS[fault], 500, seed=1))
     assert fault in names(check)
-    assert fault in check.checked
+    assert fault in check.tests
 
 
 @pytest.mark.parametrize("likelihood", ROLES)
 def test_a_flexible_prior_passes_where_a_bell_curve_fails(likelihood):
     check = checked(likelihood, simulate(likelihood, FAULTS["shape"], 500, seed=1), method="npmle")
-    assert check.checked
+    assert check.tests
     assert not check.problems
 
 
 def test_trends_are_told_in_the_right_direction():
     data = simulate("normal", FAULTS["level-trend"], 500, seed=2)
-    told = [" ".join(p.sentence for p in checked("normal", data.assign(x=sign * data.x)).problems) for sign in (1, -1)]
+    told = [" ".join(worded(checked("normal", data.assign(x=sign * data.x))).values()) for sign in (1, -1)]
     assert "large groups run higher" in told[0]
     assert "large groups run lower" in told[1]
 
@@ -99,7 +104,7 @@ def test_trends_are_told_in_the_right_direction():
 )
 def test_a_wrong_given_prior_is_named(options, fault, words):
     check = checked("normal", simulate("normal", conjugate, 200, seed=3), **options)
-    assert words in dict(check.problems)[fault]
+    assert words in worded(check)[fault]
 
 
 @pytest.mark.parametrize("likelihood", ROLES)
@@ -109,7 +114,7 @@ def test_one_overshrunk_group_is_found_among_thousands(likelihood):
     data.loc[17, "x"] = 35
     check = checked(likelihood, data)
     assert len(check.rows) == MOST_GROUPS
-    assert dict(check.problems)["outliers"].startswith("One group")
+    assert worded(check)["outliers"].startswith("One group")
 
 
 def test_scores_agree_with_the_closed_form():
@@ -134,7 +139,7 @@ def test_the_verdict_ignores_row_order_and_units():
 @pytest.mark.parametrize(("groups", "method", "why"), [(5, "eb", "this fit has 5"), (100, "raw", "there is no prior")])
 def test_no_verdict_without_a_prior_or_enough_groups(groups, method, why):
     check = checked("normal", simulate("normal", conjugate, groups, seed=8), method)
-    assert not check.checked
+    assert not check.tests
     assert why in check.obstacle
     assert not check.problems
 
@@ -144,6 +149,6 @@ def test_a_default_fit_whose_spread_widens_with_the_noise_passes(seed):
     random = np.random.default_rng(seed)
     se = random.lognormal(0, 0.8, 500)
     fit = ebshrink.fit(pd.DataFrame({"x": random.normal(random.normal(0, 1.5 * se), se), "se": se}), value="x", se="se")
-    assert check_model(fit).problems == ()
+    assert check_model(fit).problems == {}
     ends = fit.prior_draws(np.argsort(se)[[50, 450]], 4000).std(axis=1)
     assert ends == pytest.approx(1.5 * np.sort(se)[[50, 450]], rel=0.5)

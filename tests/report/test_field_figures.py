@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import ebshrink
-from ebshrink.report.kinds import KINDS
+from ebshrink.report import KINDS
 
 
 def drawn(figure, label):

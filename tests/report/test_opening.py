@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 import ebshrink
-from ebshrink.report import findings, listings, trust
+from ebshrink.report import findings, listings
 from ebshrink.report.report import write_report
 from ebshrink.report.view import View
+from ebshrink.wording import trust
 
 
 @pytest.fixture
@@ -96,23 +97,23 @@ def test_there_is_one_figure_for_the_gain(tmp_path):
         (0.5, 0.1, ["eb", "hb", "raw"], "unsure"),
         (1.5, 0.1, ["raw"], "worse"),
         (1.5, 0.1, ["eb", "raw", "hb"], "unsure"),
-        (np.nan, np.nan, [], ""),
+        (np.nan, np.nan, [], None),
     ],
 )
 def test_the_benefit_is_claimed_only_when_clear(estimates, risk, se, best, outcome):
     view = View(ebshrink.fit(estimates(60), method="hb"))
     frame = pd.DataFrame({"method": ["hb"], "risk": risk, "risk_se": se})
     frame.attrs["best"] = best
-    assert trust.against_raw(view, frame) == outcome
-    assert ("%" in trust.gain(view, outcome)) == (outcome != "worse")
+    assert findings.against_raw(view, frame) == outcome
+    assert ("%" in findings.gain(view, outcome)) == (outcome != "worse")
 
 
 def test_the_check_claims_only_what_it_tested(estimates):
     unequal, equal = (
         View(ebshrink.fit(data, method="eb")).check for data in (estimates(60), estimates(60).assign(se=1))
     )
-    assert "changes with size" in trust.check_scope(unequal)
-    assert "changes with size" not in trust.check_scope(equal)
+    assert "changes with size" in trust.check_scope(unequal.tests)
+    assert "changes with size" not in trust.check_scope(equal.tests)
 
 
 def test_a_misfit_is_on_the_first_screen_and_no_gain_is_claimed(estimates, first_screen):

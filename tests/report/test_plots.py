@@ -13,8 +13,8 @@ from matplotlib import font_manager
 from matplotlib.text import Text
 
 import ebshrink
-from ebshrink.report.figures.lettering import PLACEHOLDERS, literal
-from ebshrink.report.kinds import KINDS
+from ebshrink.report import KINDS
+from ebshrink.report.figures.style import PLACEHOLDERS, literal
 from ebshrink.report.plots import save_figure, view_figure
 from ebshrink.report.view import View
 from ebshrink.show.plots import comparison_figure, risk_figure

@@ -10,10 +10,9 @@ import pytest
 
 import ebshrink
 from ebshrink.cli.main import run
-from ebshrink.diagnostics import quick_comparison
+from ebshrink.diagnostics import comparison
 from ebshrink.examples import EXAMPLES
-from ebshrink.report.recipe import recipe
-from ebshrink.report.report import write_report
+from ebshrink.report.report import recipe, write_report
 from ebshrink.settings import METHOD_NAMES
 
 ROOT = Path(__file__).parents[2]
@@ -128,7 +127,7 @@ def test_the_python_call_gives_the_same_fit(estimates):
 
 
 def test_the_examples_rebuild(tmp_path, monkeypatch):
-    monkeypatch.setattr(quick_comparison, "compare_quickly", lambda results: None)  # it takes most of the time
+    monkeypatch.setattr(comparison, "compare_quickly", lambda results: None)  # it takes most of the time
     runpy.run_path(str(ROOT / "reports" / "build.py"))["main"](tmp_path)
     built = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert set(built) == {path.name for path in (ROOT / "reports").iterdir() if path.suffix in (".html", ".png")}

@@ -1,15 +1,15 @@
-"""The look of every figure, and its panels side by side. Nothing here touches pyplot."""
+"""Laying out a figure: panels side by side, each with its title, legend, notes and named points.
+
+A panel is a function that draws on the axes it is given and returns a `Caption`. Nothing here touches pyplot.
+"""
 
 import textwrap
-import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from io import BytesIO
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, SubFigure
@@ -17,45 +17,82 @@ from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 from rich.cells import cell_len
 
-from ebshrink.report.figures.lettering import BASE_FONT, literal
-from ebshrink.report.figures.palette import FAINT, GREY, INK, MUTED
-from ebshrink.report.figures.spots import Spots, call_out
+from ebshrink.numerics.types import Array, Rows
+from ebshrink.report.figures.marks import axis_ranges
+from ebshrink.report.figures.style import INK, MUTED, PAPER, PURPLE, house_style, literal
 
+_DIRECTIONS = [(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)]  # in order of preference
+_NEAR, _FAR = 7, 22  # points from the spot; a far name gets a line to it
+_MOST_HIDDEN, _PRIORITY_NAMES = 3, 6  # dots that a name may cover, and how many of the first names may cover more
+_CLASH = 100_000  # covering another name is worse than covering any number of dots
+_BACKING = {"facecolor": PAPER, "edgecolor": "none", "alpha": 0.7, "pad": 0.5}
 PANEL_WIDTH, PANEL_HEIGHT = 4.9, 4.0  # inches
+WIDE_PANEL = 6.2  # for one with names or numbers down its right side
 _NARROW_WIDTH, _LEAST_NARROW_PLOT = 3.3, 1.4  # on a phone 360 pixels wide, 8 points are then 11 pixels
 _TWO_LINES = 1.55  # how much taller a panel is when its rows' names take two lines
 _MARGIN, _LEAST_PLOT, _LETTERS_AN_INCH, _TITLE_LETTERS_AN_INCH = 0.1, 2.4, 15, 10.5
-_STYLE: dict[str, Any] = {
-    "font.family": BASE_FONT,
-    "font.size": 9,
-    "text.color": INK,
-    "axes.edgecolor": GREY,
-    "axes.facecolor": "none",
-    "axes.labelcolor": MUTED,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": FAINT,
-    "xtick.color": GREY,
-    "ytick.color": GREY,
-    "xtick.labelcolor": MUTED,
-    "ytick.labelcolor": MUTED,
-    "legend.frameon": False,
-    "legend.fontsize": 8.5,
-    "legend.labelcolor": MUTED,
-    "legend.handlelength": 1.3,
-    "legend.handletextpad": 0.4,
-    "legend.columnspacing": 1.1,
-    "legend.borderpad": 0,
-    "legend.borderaxespad": 0.8,
-    "savefig.dpi": 170,
-    "svg.hashsalt": "ebshrink",
-}
-_STYLE_LOCK = threading.RLock()  # overlapping threads would each restore the other's settings
+
+
+class Spots(NamedTuple):
+    """Where rows of the table lie in a panel, in data coordinates, for ringing, naming and the page's search."""
+
+    rows: Rows
+    x: Array
+    y: Array
+    names: Mapping[int, str] = {}  # by row: those to write beside their spot, the most wanted first
+    ringed: tuple[int, ...] = ()
+    listed: bool = False  # whether the figure already names every row
+    path: bool = False  # whether a group's spots are joined by a line
+
+    def on_canvas(self, axes: Axes) -> Array:
+        """Pixels from the figure's bottom left corner. A spot off the scale is at the edge."""
+        across, up = axis_ranges(axes)
+        return axes.transData.transform(np.column_stack([across.clip(self.x), up.clip(self.y)]))
+
+
+def ring(axes: Axes, spots: Spots) -> None:
+    """Draw a ring around each chosen spot."""
+    across, up = axis_ranges(axes)
+    chosen = np.isin(spots.rows, spots.ringed)
+    look: dict[str, Any] = {"markersize": 9.5, "markerfacecolor": "none", "markeredgewidth": 1.7, "zorder": 6}
+    x, y = across.clip(spots.x[chosen]), up.clip(spots.y[chosen])
+    axes.plot(x, y, "o", color=PURPLE, label="Highlighted", clip_on=False, in_layout=False, **look)
+
+
+def call_out(axes: Axes, spots: Spots) -> None:
+    """Write each name where it hides least. Only a ringed spot is named even when there is no room."""
+    pixels, to_pixels = spots.on_canvas(axes), axes.figure.dpi / 72
+    places = {row: place for row in spots.names for place in np.flatnonzero(spots.rows == row)}
+    taken, room = [Bbox([pixels[place] - 3, pixels[place] + 3]) for place in places.values()], axes.bbox.padded(8)
+    for turn, (row, place) in enumerate(places.items()):
+        if not np.isfinite(pixel := pixels[place]).all():
+            continue
+        name, point, ringed = spots.names[row], tuple(axes.transData.inverted().transform(pixel)), row in spots.ringed
+        anchor: dict[str, Any] = {"textcoords": "offset points", "annotation_clip": False, "in_layout": False}
+        text = axes.annotate(name, point, (0, 0), size=8, ha="center", va="center", zorder=7, bbox=_BACKING, **anchor)
+        text.set(color=PURPLE if ringed else INK, weight="bold" if ringed else "normal", **literal(name))
+        half, choices = np.divide(text.get_window_extent().size, 2), []
+        for reach, direction in product((_NEAR, _FAR), np.array(_DIRECTIONS)):
+            gap = reach * direction / np.hypot(*direction)
+            shift = gap * to_pixels + direction * half
+            box = Bbox([pixel + shift - half, pixel + shift + half])
+            if room.contains(*box.min) and room.contains(*box.max):
+                hidden = box.padded(4).count_contains(pixels) + _CLASH * box.count_overlaps(taken)
+                choices.append((hidden + 0.5 * (reach == _FAR), reach, gap, shift, box))
+        best = min(choices, key=lambda choice: choice[0], default=None)
+        if best is None or (best[0] >= (_CLASH if turn < _PRIORITY_NAMES else _MOST_HIDDEN + 1) and not ringed):
+            text.remove()
+            continue
+        _, reach, gap, shift, box = best
+        text.set_position(shift / to_pixels)
+        taken.append(box)
+        if reach == _FAR:
+            line = {"arrowstyle": "-", "color": MUTED, "linewidth": 0.5, "shrinkA": 1, "shrinkB": 3}
+            axes.annotate("", point, gap, arrowprops=line, **anchor)
 
 
 class Caption(NamedTuple):
-    """What a panel says of itself once drawn."""
+    """What a panel returns: its title and notes, where it drew the groups, and the height that it needs."""
 
     title: str
     notes: Sequence[str] = ()  # what a reader must know about what is not drawn
@@ -78,14 +115,6 @@ class Chart(Figure):
         return image.getvalue()
 
 
-@contextmanager
-def house_style(overrides: dict[str, Any] | None = None) -> Iterator[None]:
-    """Our settings in place of the user's, which come back afterwards."""
-    with _STYLE_LOCK, style.context(["default", _STYLE, overrides or {}]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # the box says so
-        yield
-
-
 def compose(panels: Sequence[Panel], width: float = PANEL_WIDTH, *, narrow: bool = False) -> Chart:
     """A figure with the panels in a row, each with its title and legend above and its notes below.
 
@@ -97,11 +126,11 @@ def compose(panels: Sequence[Panel], width: float = PANEL_WIDTH, *, narrow: bool
         parts = figure.subfigures(1, len(panels), squeeze=False, facecolor="none")[0]
         figure.captions = [draw(part.add_subplot()) for draw, part in zip(panels, parts, strict=True)]
         height = max(caption.height for caption in figure.captions)
-        if narrow and any(sum(_beside(axes)) + _LEAST_NARROW_PLOT > _NARROW_WIDTH for axes in figure.axes):
+        if narrow and any(sum(_side_text_widths(axes)) + _LEAST_NARROW_PLOT > _NARROW_WIDTH for axes in figure.axes):
             height *= _TWO_LINES
             for text in (text for axes in figure.axes for text in axes.texts):
                 text.set(text=_in_two_lines(text.get_text()), linespacing=1, va="center")
-        beside = list(map(_beside, figure.axes))
+        beside = list(map(_side_text_widths, figure.axes))
         width, least_plot = (_NARROW_WIDTH, _LEAST_NARROW_PLOT) if narrow else (width, _LEAST_PLOT)
         width = max(width, least_plot + max(map(sum, beside)))
         figure.set_size_inches(width * len(panels), height)
@@ -121,21 +150,21 @@ def rows_high(rows: int, inches: float = 0.17) -> float:
     return max(3.0, 1.6 + inches * rows)
 
 
-def nothing(axes: Axes, title: str, reason: str) -> Caption:
+def empty_panel(axes: Axes, title: str, reason: str) -> Caption:
     """A panel that says why there is nothing to draw."""
     axes.set_axis_off()
     axes.text(0.5, 0.5, textwrap.fill(reason, 50), ha="center", va="center", color=MUTED, transform=axes.transAxes)
     return Caption(title)
 
 
-def _beside(axes: Axes) -> list[float]:
+def _side_text_widths(axes: Axes) -> list[float]:
     """The inches that the text down the left takes, and that down the right."""
     sides = ([text for text in axes.texts if text.get_horizontalalignment() == end] for end in ("right", "left"))
     return [max((text.get_window_extent().width for text in side), default=0) / axes.figure.dpi for side in sides]
 
 
 def _in_two_lines(text: str) -> str:
-    """Broken before a bracket, or else at the space nearest its middle. Short text stays as it is."""
+    """The text broken before a bracket, or else at the space nearest its middle. Short text stays as it is."""
     spaces = [place for place, letter in enumerate(text) if letter == " " and 0.25 < place / len(text) < 0.75]
     cut = (
         text.find(" (") if " (" in text else min(spaces, key=lambda at: abs(2 * at - len(text)), default=len(text) // 2)

@@ -1,22 +1,45 @@
-"""The data against the fitted model: the prior, and the two pictures of the check."""
+"""Panels that judge a fit: its prior against the data, the model check, and the risk of each method."""
+
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import betaincinv, ndtri
 
 from ebshrink.diagnostics.checks import has_sizes
-from ebshrink.report.figures.axis import Span, number_axis, span
-from ebshrink.report.figures.canvas import Caption, nothing
-from ebshrink.report.figures.marks import dots, evenly, off_scale, value_axis
-from ebshrink.report.figures.palette import BLUE, GREY, INK, VERMILION
-from ebshrink.report.names import capital
+from ebshrink.diagnostics.comparison import CLEAR_GAP
+from ebshrink.report.figures.canvas import Caption, empty_panel, rows_high
+from ebshrink.report.figures.marks import (
+    Span,
+    bars,
+    dots,
+    evenly,
+    number_axis,
+    off_scale,
+    row_axis,
+    row_places,
+    side_names,
+    span,
+    value_axis,
+)
+from ebshrink.report.figures.style import BLUE, GREEN, GREY, INK, MUTED, ORANGE, VERMILION
 from ebshrink.report.view import View
+from ebshrink.wording.names import capital
 
 _PRIOR_GROUPS, _PRIOR_DRAWS, _FINE_BINS = 500, 100_000, 300
 _MOST_QUANTILES = 300
 _SCORE = "Surprise (normal score)"
 _HEIGHT = 3.4
+_CURVES: dict[str, dict[str, Any]] = {
+    "raw": {"label": "Raw", "color": INK, "linewidth": 1.1},
+    "js": {"label": "James-Stein (js)", "color": VERMILION, "linestyle": (0, (4, 1.5))},
+    "js+": {"label": "Positive part (js+)", "color": BLUE},
+    "hb": {"label": "Hierarchical Bayes (hb)", "color": GREEN, "linestyle": (0, (5, 1.2, 1, 1.2))},
+    "oracle": {"label": "Oracle", "color": ORANGE, "linestyle": (0, (1, 1.2))},
+}
+_FEW_NORMS = 12
 
 
 def prior(axes: Axes, view: View) -> Caption:
@@ -25,7 +48,7 @@ def prior(axes: Axes, view: View) -> Caption:
     rows = evenly(ranked[np.lexsort((view["raw_se"][ranked], view.target[ranked]))], _PRIOR_GROUPS)
     draws = view.results.prior_draws(rows, _PRIOR_DRAWS // max(len(rows), 1), view.settings.seed).ravel()
     if not (draws := draws[np.isfinite(draws)]).size:
-        return nothing(axes, title, "Nothing was shrunk, so no prior was fitted.")
+        return empty_panel(axes, title, "Nothing was shrunk, so no prior was fitted.")
     raw = view.raw[ranked]
     limits = value_axis(axes, "x", view, raw, np.resize(np.quantile(draws, [0.05, 0.95]), len(raw) + 1))
     bins, spaced = int(np.clip(1.6 * np.sqrt(len(raw)), 8, 60)), np.geomspace if limits.log else np.linspace
@@ -45,10 +68,10 @@ def prior(axes: Axes, view: View) -> Caption:
 
 
 def calibration(axes: Axes, view: View) -> Caption:
-    """The check's scores against normal quantiles. The k-th of n uniform values is Beta(k, n + 1 − k)."""
+    """A normal Q-Q plot of the check's residuals. The k-th of n uniform values is Beta(k, n + 1 − k)."""
     title, scores = "Do the results match the model?", np.sort(view.check.scores)
     if not (count := len(scores)):
-        return nothing(axes, title, f"The model cannot be checked: {view.check.obstacle}.")
+        return empty_panel(axes, title, view.check.obstacle)
     ranks = np.arange(count)
     ranks = np.unique(np.concatenate([ranks[:40], evenly(ranks, _MOST_QUANTILES), ranks[-40:]]))
     low, expected, high = (ndtri(betaincinv(ranks + 1, count - ranks, tail)) for tail in (0.005, 0.5, 0.995))
@@ -60,14 +83,14 @@ def calibration(axes: Axes, view: View) -> Caption:
     return Caption(title, _sampled(view), height=_HEIGHT)
 
 
-def size(axes: Axes, view: View) -> Caption:
-    """The check's scores against size, with a lowess curve."""
+def size_trend(axes: Axes, view: View) -> Caption:
+    """The check's residuals against size, with a lowess curve."""
     from statsmodels.nonparametric.smoothers_lowess import lowess
 
     title, check = "Is any trend with size left?", view.check
     if not check.sizes_differ:
-        reason = f"The model cannot be checked: {check.obstacle}." if check.obstacle else "All are of one size."
-        return nothing(axes, title, reason)
+        reason = check.obstacle or "All are of one size."
+        return empty_panel(axes, title, reason)
     limits, reach, logs = span(check.sizes, log=True), 1.08 * max(2.5, np.abs(check.scores).max()), np.log(check.sizes)
     label = view.subject.size if has_sizes(view.results) else "Precision, as a multiple of the median"
     number_axis(axes, "x", limits, label)
@@ -83,3 +106,38 @@ def size(axes: Axes, view: View) -> Caption:
 def _sampled(view: View) -> list[str]:
     checked, usable = len(view.check.rows), int(view.has_data.sum())
     return [f"{checked:,} of the {usable:,} results were checked."] if checked < usable else []
+
+
+def method_risks(axes: Axes, frame: pd.DataFrame, used: str | None = None) -> Caption:
+    """Methods from best to worst. Without an estimate of risk, a method keeps its row and has no mark."""
+    frame = frame.sort_values("risk", kind="stable", key=lambda risk: risk.round(9))
+    risk, margin = frame["risk"].to_numpy(float), CLEAR_GAP * frame["risk_se"].to_numpy(float)
+    low, middle, high = np.maximum([risk - margin, risk, risk + margin], 0)  # no error is below 0
+    y = row_places(len(frame))
+    actual = frame["error"].to_numpy(float) if "error" in frame else np.zeros(0)
+    top = min(np.nanmax(np.concatenate([high, middle, actual, [1]])), 4)
+    number_axis(axes, "x", Span(0, top + 0.08), "Squared error, as a ratio to the raw results'")
+    row_axis(axes, len(frame))
+    axes.axvline(1, color=MUTED, linewidth=1)
+    dots(axes, middle, y, BLUE, label="Estimated")
+    bars(axes, low, high, y, BLUE, linewidth=2.6, alpha=0.5, label=f"± {CLEAR_GAP} standard errors")
+    if len(actual):
+        dots(axes, actual, y, VERMILION, marker="x", markeredgewidth=1.6, markersize=6, label="Actual")
+    side_names(axes, y, [f"{name} (used)" if name == used else str(name) for name in frame["method"]])
+    notes = ["A dot at 0 is an error too small to measure."] if (risk < 0).any() else []
+    return Caption("Estimated error of each method", notes, height=rows_high(len(frame), 0.2))
+
+
+def risk_curves(axes: Axes, frame: pd.DataFrame) -> Caption:
+    """Each rule's exact risk, by the distance of the truth from the target."""
+    frame, facts = frame.sort_values("norm"), frame.attrs
+    norms, names = frame["norm"].to_numpy(float), [name for name in _CURVES if name in frame]
+    look: dict[str, Any] = {"linewidth": 1.8, "marker": "o" if len(frame) <= _FEW_NORMS else "", "markersize": 3.5}
+    for name in names:
+        axes.plot(norms, frame[name], clip_on=False, **look | _CURVES[name])
+    number_axis(axes, "x", Span(0, norms.max() or 1), "Distance of the true values from the target, ‖θ‖")
+    number_axis(axes, "y", Span(0, 1.06 * (frame[names].to_numpy().max() or 1)), "Expected total squared error")
+    axes.grid(axis="y")
+    title = f"Risk for {facts['d']:,} groups with σ = {facts['sigma']:g}" if "d" in facts else "Risk"
+    wrong = facts.get("assumed_sigma") not in (None, facts.get("sigma"))
+    return Caption(title, [f"js, js+ and hb wrongly take σ to be {facts['assumed_sigma']:g}."] if wrong else [])

@@ -1,4 +1,4 @@
-"""Numbers as a reader wants them."""
+"""Numbers as a reader wants them: rounded to the digits that matter, in the data's own units."""
 
 import math
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class Units:
 
     @property
     def bare(self) -> "Units":
-        """For where a heading or a neighbour already says that they are points."""
+        """The units without "pts", for where a heading or a nearby number already says it."""
         return replace(self, suffix="") if self.suffix == POINTS else self
 
     @property
@@ -45,7 +45,7 @@ RATIO = Units(0.01)
 
 
 def as_ratios(*logarithms: float) -> list[float]:
-    """The ratios, held below what a float can overflow at."""
+    """The exponentials, capped so that they cannot overflow."""
     return [math.exp(min(value, 700)) for value in logarithms]
 
 
@@ -81,3 +81,14 @@ def chance(value: float) -> str:
 def percent(share: float) -> str:
     """A share that the user chose, such as a level, with all its digits."""
     return f"{100 * share:.6g}%"
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """A number to so many significant digits, and a large one whole."""
+    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e15 else f"{value:.{digits}g}"
+
+
+def to_precision(value: float, error: float | None) -> str:
+    """A number with enough digits to show a change as small as `error`."""
+    digits = math.ceil(math.log10(abs(value) / error)) + 1 if value and error else 3
+    return significant(value, min(max(digits, 3), 15))

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from ebshrink.report.terminal import printable
-from ebshrink.wording.words import counted
+from ebshrink.wording.words import counted, printable
 
 _TAGS = {"id", "name", "code", "no", "number", "num", "key", "label"}  # as in school_id
 _NOT_NOUNS = {"row", "column", "index", "level", "unnamed", "grp"}
@@ -36,10 +35,10 @@ def noun(column: object, otherwise: Noun = Noun()) -> Noun:  # noqa: B008
     if not words or len(words) > 3 or not re.fullmatch("[A-Za-z]{3,20}", words[-1]) or words[-1].lower() in _NOT_NOUNS:
         return otherwise
     *first, last = (word if word.isupper() and len(word) == 3 else word.lower() for word in words)
-    return Noun(*(" ".join([*first, form]) for form in _forms(last)))
+    return Noun(*(" ".join([*first, form]) for form in _singular_and_plural(last)))
 
 
-def _forms(word: str) -> tuple[str, str]:
+def _singular_and_plural(word: str) -> tuple[str, str]:
     if word in _UNCHANGED:
         return word, word
     if re.search("[^siu]s$", word):  # already a plural
@@ -82,11 +81,11 @@ def distinct(names: Sequence[str], width: int) -> list[str]:
 
 
 def _told_apart(names: list[str], width: int) -> list[str]:
-    """The start, then the stretch in which the names differ. Where even that is too long, they are numbered."""
+    """Each name as its first letters and the part in which it differs, or numbered if that is still too long."""
     shared = (commonprefix(texts) for texts in (names, [name[::-1] for name in names]))  # noqa: RUF071 (not paths)
     lead, tail = (len(re.sub(r"(?<!\w)\w{0,8}$", "", text)) for text in shared)  # a differing word stays whole
     head = printable(names[0][:lead] if lead <= _HEAD else f"{names[0][:_HEAD].rstrip()}…")
     middles = [shortened(name[lead : len(name) - tail], width - cell_len(head) - 1) for name in names]
     if all(middles) and len(set(middles)) == len(names):
-        return [f"{head}{middle}{'…' * bool(tail)}" for middle in middles]
+        return [f"{head}{middle}{'…' if tail else ''}" for middle in middles]
     return [f"{shortened(name, width - 4)} #{number}" for number, name in enumerate(names, 1)]
