@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special, stats
 
 import ebshrink
-from ebshrink.posterior.decisions import q_values
+from ebshrink.posterior.verdicts import q_values
 
 GRID = np.linspace(-5, 5, 200)  # effects, in sds of the bell curve; 0 is not among them
 BASE_RATE = 0.1

@@ -60,7 +60,7 @@ class Fit(Results):
         if self.reduced.row_numbers is None:
             return augment(data, self.reduced, self.table["estimate"].to_numpy(), self.file_format)
         # Each row is its own group, with no label to be found by, so it is known by its numbers.
-        data, fitted = run_once(data), self._model([fit.stratum for fit in self.fits])
+        data, fitted = run_once(data), self.model
         rows = read_like(fitted, data, self.reduced.roles, self.file_format)
         if (places := same_groups(rows, self.reduced)) is not None:
             return augment(data, rows, self.table["estimate"].to_numpy()[places], self.file_format)

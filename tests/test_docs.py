@@ -17,7 +17,7 @@ import pytest
 
 import ebshrink
 from ebshrink.cli.main import run
-from ebshrink.pipeline.columns import GLOSSARY
+from ebshrink.pipeline.table import GLOSSARY
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in (ROOT / "docs").rglob("*.md"))]

@@ -9,7 +9,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "ebshrink"
 LAYERS = [
     *("errors", "notes", "settings", "examples", "progress", "processes"),
-    *("numerics", "likelihoods", "priors", "noise", "effects", "adjust", "posterior", "methods"),
+    *("numerics", "likelihoods", "priors", "noise", "methods", "latent", "terms", "models", "posterior"),
     *("wording", "tables", "io", "reduce", "pipeline", "stored", "diagnostics", "report"),
     *("show", "options", "arrays", "model", "result", "api", "sklearn", "cli", "__main__"),
 ]

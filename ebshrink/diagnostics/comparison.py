@@ -21,7 +21,7 @@ from ebshrink.diagnostics.estimated_risk import (
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.numerics.types import Array, Mask
-from ebshrink.pipeline.adjustment import adjusted_table
+from ebshrink.pipeline.case_mix import adjusted_table
 from ebshrink.pipeline.fitting import StratumFit, check_target, fit_strata
 from ebshrink.pipeline.results import Results
 from ebshrink.pipeline.strata import select

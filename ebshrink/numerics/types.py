@@ -7,3 +7,4 @@ Array = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 Index = Rows | Mask | slice
+Texts = NDArray[np.object_]

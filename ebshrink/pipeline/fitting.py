@@ -1,4 +1,4 @@
-"""Fitting a method to reduced data, one stratum at a time."""
+"""Fitting a method to reduced data, one stratum at a time: the rows, the noise, the target, the terms, the prior."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,15 +14,15 @@ from ebshrink.methods import METHODS
 from ebshrink.methods.auto import trend_sizes
 from ebshrink.methods.james_stein import Unshrunk
 from ebshrink.methods.result import MethodResult
+from ebshrink.models.groups import learn_structure
 from ebshrink.noise import learn_noise
 from ebshrink.notes import Note
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.search import NotConvergedError
-from ebshrink.numerics.types import Rows
-from ebshrink.pipeline.adjustment import LearnedAdjustment, learn_adjustment
-from ebshrink.pipeline.strata import Key, Subtable, describe, split
+from ebshrink.pipeline.attributes import group_attributes
+from ebshrink.pipeline.case_mix import LearnedAdjustment, learn_adjustment
+from ebshrink.pipeline.strata import Subtable, describe, split
 from ebshrink.pipeline.stratum import Obstacle, Placement, Stratum, to_sample
-from ebshrink.pipeline.structure.learning import check_structure, learn_structure, shrunken_factors
 from ebshrink.pipeline.target import Target, lacking_covariates
 from ebshrink.processes import run_all
 from ebshrink.reduce.reduced import Reduced
@@ -33,25 +33,31 @@ from ebshrink.wording.methods import unknown_noise
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StratumFit(Placement):
     """The groups that a prior was fitted to, and what the method learned on the way."""
 
     result: MethodResult
     adjustment: LearnedAdjustment | None = None
 
+    @serial_blas()
     def for_new_groups(self) -> Stratum:
-        """The stratum as it is stored. Where its prior has a trend in size, one without is fitted too."""
-        if not trend_sizes(self.stratum.rule):
-            return self.stratum
-        with serial_blas():
-            flat = METHODS["auto"].fit(self.sample[self.observed.informative & ~self.unshrunk], Settings(target="mean"))
-        return replace(self.stratum, untrended_rule=flat.rule)
+        """The stratum as it is stored, with its terms. Where its prior has a trend in size, one without is added."""
+        stratum = replace(self.stratum, structure=self.learned.shared.structure if self.learned else None)
+        if not trend_sizes(stratum.rule):
+            return stratum
+        flat = METHODS["auto"].fit(self.sample[self.observed.informative & ~self.unshrunk], Settings(target="mean"))
+        return replace(stratum, untrended_rule=flat.rule)
 
 
 def check_target(roles: Roles, settings: Settings) -> None:
-    """At most one kind of target may be asked for, and only of a method that has one."""
-    check_structure(roles, settings)
+    """Refuse options that the method cannot honour, and more than one kind of target."""
+    method = METHODS[settings.method]
+    if settings.ahead and roles.time is None:
+        raise InputError("--ahead forecasts the periods to come, so it needs --time.")
+    if (roles.within or roles.time is not None) and method.structure == "refused":
+        option = "--within" if roles.within else "--time"
+        raise InputError(f"{settings.method} fits one level, so it cannot take {option}; use --method auto or eb.")
     given = {
         "--target": settings.target is not None,
         "--target-column": roles.target_column is not None,
@@ -60,7 +66,7 @@ def check_target(roles: Roles, settings: Settings) -> None:
     named = [option for option, present in given.items() if present]
     if len(named) > 1:
         raise InputError(f"{named[0]} and {named[1]} each set what the groups are shrunk toward; give only one.")
-    if named and not METHODS[settings.method].has_target:
+    if named and not method.has_target:
         raise InputError(f"{settings.method} has no target, so it cannot take {named[0]}; try --method auto or sparse.")
 
 
@@ -80,33 +86,36 @@ def for_each_stratum(work: Callable[[Subtable, Settings], T], reduced: Reduced, 
 
 @serial_blas()
 def fit_stratum(subtable: Subtable, settings: Settings) -> StratumFit:
-    """A stratum with too little data keeps its raw estimates. So does a whole table, but only under `auto`."""
+    """A stratum with too little data keeps its raw estimates. So does a whole table, under an adaptive method."""
     (key, rows, part), adjustment = subtable, None
-    by = part.roles.by
+    by, adaptive = part.roles.by, METHODS[settings.method].adaptive
     try:
         part, adjustment = learn_adjustment(part, settings)
-        fit = _fit_method(key, rows, part, settings, learns_noise=settings.method == "auto")
+        fit = _fit_method((key, rows, part), settings, learns_noise=adaptive)
     except (TooFewGroupsError, UnknownNoiseError) as error:
-        if not by and settings.method != "auto":
+        if not (by or adaptive):
             raise
-        fit = _keep_raw(key, rows, part, settings, error)
+        fit = _keep_raw((key, rows, part), settings, error)
     except InputError as error:
-        where = f"Where {describe(by, key)}: " if by else ""
-        advice = " Check the data for extreme values, or try --method js+." * isinstance(error, NotConvergedError)
-        raise InputError(f"{where}{error}{advice}") from None
+        message = f"Where {describe(by, key)}: {error}" if by else str(error)
+        if isinstance(error, NotConvergedError):
+            message += " Check the data for extreme values, or try --method js+."
+        raise InputError(message) from None
     if adjustment is None:
         return fit
-    return replace(fit, stratum=replace(fit.stratum, adjustment=adjustment.named), adjustment=adjustment)
+    return replace(fit, stratum=replace(fit.stratum, adjustment=adjustment.adjustment), adjustment=adjustment)
 
 
-def _fit_method(key: Key, rows: Rows, part: Reduced, settings: Settings, *, learns_noise: bool) -> StratumFit:
-    method = METHODS[settings.method]
-    plain = part.adjusted.plain if part.adjusted else None
-    noise = learn_noise(part.groups, plain) if learns_noise else TextbookNoise(part.groups.pooled_sigma())
+def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -> StratumFit:
+    (key, rows, part), method = subtable, METHODS[settings.method]
+    roles = part.roles
+    noise = learn_noise(part.groups, part.unadjusted) if learns_noise else TextbookNoise(part.groups.pooled_sigma())
     observed = noise.likelihood(part.groups)
     scale = Scale.choose(part.groups, observed, stabilise=method.needs_normal)
-    shrunken = shrunken_factors(part, settings)
-    regressors = [name for name in part.roles.columns("covariate", "factor") if name not in shrunken]
+
+    covariates = roles.columns("covariate", "factor")
+    factors = tuple(name for name in part.levels if name in covariates and method.adaptive)
+    regressors = [name for name in covariates if name not in factors]
     usable = observed.informative & ~lacking_covariates(part, regressors)
     target = Target.learn(part, settings.target, regressors, usable)
     sample = to_sample(part, observed, noise, scale, target)
@@ -114,26 +123,35 @@ def _fit_method(key: Key, rows: Rows, part: Reduced, settings: Settings, *, lear
     target.check_independent(fitted.columns)
     if settings.tau2:
         settings = replace(settings, tau2=settings.tau2 / scale.unit**2)
-    learned, notes = learn_structure(part, sample, scale.unit, settings)
+
+    learned, notes, calendar = None, list[Note](), None
+    margins = method.adaptive and len(roles.group) > 1 and settings.target is None and roles.target_column is None
+    has_mix = method.adaptive and part.mix is not None
+    if method.structure == "fitted" and (roles.within or roles.time is not None or factors or margins or has_mix):
+        groups, calendar = group_attributes(part, factors, sample.columns, usable)
+        groups = groups if has_mix else replace(groups, mix=None)
+        learned, notes = learn_structure(groups, sample, method, settings, margins=margins)
     if learned:
-        stratum = Stratum(key, noise, scale, target, learned.result.rule, structure=learned.structure)
-        return StratumFit(stratum, rows, part, observed, learned.sample, learned.result, learned=learned)
-    result = method.fit(fitted, settings)
+        sample, result = learned.sample, learned.result
+    else:
+        result, factors, calendar = method.fit(fitted, settings), (), None
     result = replace(result, notes=(*notes, *result.notes))
-    return StratumFit(Stratum(key, noise, scale, target, result.rule), rows, part, observed, sample, result)
+    stratum = Stratum(noise, scale, result.rule, key=key, target=target, factors=factors, calendar=calendar)
+    return StratumFit.of(stratum, rows, part, observed, sample, result=result, learned=learned)
 
 
-def _keep_raw(key: Key, rows: Rows, part: Reduced, settings: Settings, error: InputError) -> StratumFit:
+def _keep_raw(subtable: Subtable, settings: Settings, error: InputError) -> StratumFit:
+    key, rows, part = subtable
     obstacle: Obstacle
     if isinstance(error, UnknownNoiseError):
         result = MethodResult(Unshrunk(np.zeros(0), None))
-        placement = Stratum(key, TextbookNoise(), Scale(), Target(), result.rule).place(rows, part)
+        placement = Stratum(TextbookNoise(), Scale(), result.rule, key=key, target=Target()).place(rows, part)
         fit = StratumFit(**vars(placement), result=result)
         obstacle, note = "its noise is unknown", Note("unknown_noise", constant=error.constant)
     else:
-        roles = replace(part.roles, covariate=(), factor=())
+        alone = replace(part, roles=replace(part.roles, covariate=(), factor=()))
         raw = Settings("raw", target=settings.target)
-        fit = _fit_method(key, rows, replace(part, roles=roles), raw, learns_noise=settings.method == "auto")
+        fit = _fit_method((key, rows, alone), raw, learns_noise=METHODS[settings.method].adaptive)
         obstacle, note = "too few groups", Note("too_few_groups", reason=str(error))
     stratum = replace(fit.stratum, obstacle=obstacle)
     return replace(fit, stratum=stratum, part=part, result=replace(fit.result, notes=(note,)))

@@ -11,8 +11,8 @@ from ebshrink.io.file_format import FileFormat
 from ebshrink.methods.auto import trend_sizes
 from ebshrink.notes import Note
 from ebshrink.numerics.blocks import serial_blas
-from ebshrink.pipeline.decisions import decide, reference
-from ebshrink.pipeline.scoring import score
+from ebshrink.pipeline.attributes import own_columns
+from ebshrink.pipeline.scoring import decide, reference, score
 from ebshrink.pipeline.strata import describe, split
 from ebshrink.pipeline.stratum import FittedModel, Placement, Stratum
 from ebshrink.pipeline.table import build_table
@@ -28,8 +28,16 @@ def read_like(model: FittedModel, data: object, roles: Roles, file_format: FileF
     fitted, kind = model.roles, model.kind if roles.kind == model.roles.kind else roles.kind
     kind = "binary" if kind == "rows" and model.family == "binomial" and roles.sigma is None else kind
     categorical = tuple({factor.column for stratum in model.strata for factor in stratum.target.factors})
-    categorical += tuple({name for stratum in model.strata if stratum.structure for name in stratum.structure.factors})
-    categorical += tuple({name for stratum in model.strata if stratum.adjustment for name in stratum.adjustment.levels})
+    categorical += tuple({name for stratum in model.strata for name in stratum.factors})
+    categorical += tuple(
+        {name for stratum in model.strata if stratum.adjustment for name in stratum.adjustment.factors}
+    )
+    by_labels = any(stratum.structure and stratum.structure.has_labels for stratum in model.strata)
+    if by_labels and len(own_columns(roles)) != len(own_columns(fitted)):
+        raise InputError(
+            "The model has effects for the labels that it was fitted to, so these data need as many --group columns as "
+            "those had."
+        )
     reduced = reduce_table(data, roles, file_format, kind=kind, categorical=categorical)
     if model.family != (found := reduced.groups.family):
         raise InputError(f"The model was fitted to {model.family} data, but these columns are {found} data.")

@@ -10,22 +10,21 @@ import pandas as pd
 
 from ebshrink.io.file_format import FileFormat
 from ebshrink.likelihoods.scale import TRANSFORMS, Transform
-from ebshrink.methods.james_stein import Unshrunk
+from ebshrink.methods import METHODS
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.types import Array, Rows
-from ebshrink.pipeline.decisions import decide, describe_references
 from ebshrink.pipeline.fitting import StratumFit, fit_stratum, for_each_stratum
-from ebshrink.pipeline.overall import overall, prior_variance
-from ebshrink.pipeline.scoring import Scores, score
+from ebshrink.pipeline.forecast import with_periods
+from ebshrink.pipeline.scoring import decide, describe_references, score
 from ebshrink.pipeline.strata import Subtable
 from ebshrink.pipeline.stratum import gathered
-from ebshrink.pipeline.structure.forecast import with_periods
-from ebshrink.pipeline.structure.summary import joined_effects
 from ebshrink.pipeline.summary import Scored, summarise
-from ebshrink.pipeline.table import build_table, joined, tidy
-from ebshrink.posterior.summaries import Posterior
+from ebshrink.pipeline.table import build_effects, build_table, joined, tidy
+from ebshrink.posterior.groups import Scores
+from ebshrink.posterior.overall import overall, prior_variance
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.settings import Settings
+from ebshrink.tables.tally import key_codes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -56,9 +55,8 @@ class Results:
     @cached_property
     def effects(self) -> pd.DataFrame:
         """Every shrunken level of a parent, a margin, a period or an adjuster."""
-        frames = [(fit.stratum.key, fit.learned.effects()) for fit in self.fits if fit.learned]
-        frames += [(fit.stratum.key, fit.adjustment.effects) for fit in self.fits if fit.adjustment]
-        return joined_effects(self.reduced.roles.by, frames)
+        with serial_blas():
+            return build_effects(self.fits, self.reduced.roles.by, self.settings.level)
 
     @cached_property
     def scores(self) -> Scores:
@@ -101,12 +99,7 @@ class Results:
 
     def raw_limits(self) -> tuple[Array, Array]:
         """Each raw estimate's own interval."""
-        ends = []
-        for fit in self.fits:
-            rule, scale = Unshrunk(np.zeros(0), fit.sample.student_df), fit.stratum.scale
-            limits = scale.value(np.array(Posterior(rule, fit.sample).summary(self.settings.level)[-2:]))
-            exact = np.where(fit.part.groups.exact, fit.part.groups.raw, np.nan)
-            ends.append(np.where(fit.observed.informative, fit.clipped(limits), exact))
+        ends = [fit.raw_limits(self.settings.level) for fit in self.fits]
         lower, upper = (self._transform.inverse(self._gather(side)) for side in zip(*ends, strict=True))
         return lower, upper
 
@@ -147,8 +140,17 @@ class Results:
 def _fit_and_score(subtable: Subtable, settings: Settings) -> Scored:
     fit = fit_stratum(subtable, settings)
     scores = score(fit, settings)
-    tau2, prior = prior_variance(fit, scores)
-    pooled = overall(fit, scores, tau2, settings)
+    tau2, prior = prior_variance(fit, fit.result, scores)
+    adaptive = METHODS[settings.method].adaptive
+    pooled = overall(fit, fit.result, scores, tau2, settings.level, tests=_tests(fit.part), t_intervals=adaptive)
     if pooled and fit.observed.informative.sum() > 1:  # a lone group's own value may not be stored
         fit = replace(fit, stratum=replace(fit.stratum, overall=(pooled.estimate, pooled.se)))
     return Scored(fit, scores | decide(fit, scores, settings) if settings.fdr else scores, tau2, prior, pooled)
+
+
+def _tests(part: Reduced) -> Rows | None:
+    """With a row for each arm, the test that each belongs to."""
+    if part.roles.arm is None:
+        return None
+    labels = [part.labels[name] for name in part.labels if name != part.roles.arm]
+    return key_codes(labels) if labels else np.zeros(len(part.labels), dtype=np.intp)

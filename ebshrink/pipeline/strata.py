@@ -11,8 +11,8 @@ from ebshrink.reduce.case_mix import Adjusted, CaseMix
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.tables.labels import as_text
 
-Key = tuple[str, ...]  # the values of the `by` columns, as text
-Subtable = tuple[Key, Rows, Reduced]  # a stratum's key, its places in the table, and its groups
+StratumKey = tuple[str, ...]  # the values of the `by` columns, as text
+Subtable = tuple[StratumKey, Rows, Reduced]  # a stratum's key, its places in the table, and its groups
 
 
 def split(reduced: Reduced) -> list[Subtable]:
@@ -25,9 +25,14 @@ def split(reduced: Reduced) -> list[Subtable]:
     return [(tuple(key), rows, select(reduced, rows)) for key, rows in zip(distinct, places, strict=True)]
 
 
-def describe(by: tuple[str, ...], key: Key) -> str:
+def describe(by: tuple[str, ...], key: StratumKey) -> str:
     """A stratum, as a message names it."""
     return ", ".join(f"{column} = {value!r}" for column, value in zip(by, key, strict=True))
+
+
+def describe_group(labels: pd.DataFrame, group: int) -> str:
+    """A group, as a message names it."""
+    return describe(tuple(labels.columns), tuple(map(str, labels.iloc[group])))
 
 
 def select(reduced: Reduced, rows: Rows) -> Reduced:

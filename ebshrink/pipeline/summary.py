@@ -7,22 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ebshrink.likelihoods.scale import TRANSFORMS
+from ebshrink.methods import METHODS
 from ebshrink.noise import contradictions
 from ebshrink.notes import Note
-from ebshrink.numerics.ordering import median, quantile
+from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import Array
-from ebshrink.pipeline.adjustment import mix_columns
-from ebshrink.pipeline.decisions import describe_references
+from ebshrink.pipeline.case_mix import LearnedAdjustment
 from ebshrink.pipeline.fitting import StratumFit
-from ebshrink.pipeline.overall import Overall
-from ebshrink.pipeline.scoring import Scores
-from ebshrink.pipeline.strata import describe
-from ebshrink.pipeline.table import in_user_units
+from ebshrink.pipeline.scoring import describe_references
+from ebshrink.pipeline.strata import describe, describe_group
+from ebshrink.pipeline.table import in_user_units, mix_columns
+from ebshrink.posterior.groups import Scores
+from ebshrink.posterior.overall import Overall, gain, size_trend
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.settings import Settings
 from ebshrink.wording.sentence import sentence
 
 Summary = dict[str, Any]
+
+_ADJUSTERS_SCALES = {"value": "value", "logit": "log-odds", "log": "log-rate"}
 
 
 class Scored(NamedTuple):
@@ -69,13 +72,10 @@ def _total(strata: list[Summary], key: str) -> float | None:
 
 def _stratum(scored: Scored, settings: Settings) -> Summary:
     fit, result, groups = scored.fit, scored.fit.result, scored.fit.part.groups
-    scale, noise, shown = (
-        fit.stratum.scale,
-        fit.stratum.noise,
-        in_user_units(scored.scores | mix_columns(fit.part), groups.transform),
-    )
+    scale, noise = fit.stratum.scale, fit.stratum.noise
+    shown = in_user_units(scored.scores | mix_columns(fit.part), groups.transform)
     has_sigma = fit.part.roles.sigma is not None or np.isfinite(groups.sigma_df)
-    structure = fit.learned.summary if fit.learned else {"components": [], "structure": None}
+    typical_sd = _median(shown["sd"])
     adjusted, log_densities = fit.adjustment, shown["log_density"][~np.isnan(shown["log_density"])]
     return {
         "groups": len(fit.rows),
@@ -92,11 +92,11 @@ def _stratum(scored: Scored, settings: Settings) -> Summary:
         "target": _target(fit, shown["target"]),
         "coefficients": _coefficients(fit),
         "shapes": result.shapes,
-        "typical_sd": _median(shown["sd"]),
-        "size_trend": _size_trend(shown) if result.size_trend else None,
-        **structure,
-        "components": adjusted.beside(structure["components"]) if adjusted else structure["components"],
-        "adjustment": adjusted and adjusted.summary,
+        "typical_sd": typical_sd,
+        "size_trend": size_trend(shown, typical_sd or 0) if result.size_trend else None,
+        "components": _components(fit),
+        "structure": _structure(fit),
+        "adjustment": _adjustment(fit, adjusted, settings) if adjusted and _adjusters(fit) else None,
         "verdicts": _verdicts([scored], settings),
         **_gain([scored]),
         **_worded(
@@ -115,11 +115,11 @@ def _verdicts(scored: Sequence[Scored], settings: Settings) -> Summary | None:
 
 def _noise_notes(fit: StratumFit, settings: Settings) -> list[Note]:
     groups, labels = fit.part.groups, fit.part.labels
-    if settings.method != "auto":
+    if not METHODS[settings.method].adaptive:
         return contradictions(groups)
     notes = []
     for note in fit.stratum.noise.notes(groups):
-        name = describe(tuple(labels.columns), tuple(map(str, labels.iloc[note.values["group"]])))
+        name = describe_group(labels, note.values["group"])
         value = TRANSFORMS[groups.transform].inverse(np.array(note.values["value"]))
         notes.append(Note(note.code, group=name, value=float(value)))
     return notes
@@ -158,44 +158,59 @@ def _coefficients(fit: StratumFit) -> list[Summary]:
     ]
 
 
-def _size_trend(scores: Scores) -> Summary:
-    """The targets of a small and a large group: those at the 10th and 90th percentiles of size.
+def _components(fit: StratumFit) -> list[Summary]:
+    """The sources of the variation in true values, and then the shrunken adjusters, which have no share in it."""
+    parts = fit.learned.shared.components() if fit.learned else []
+    total, unit = sum(part.variance for part in parts) or 1, fit.stratum.scale.unit
+    found = [
+        {"term": term, "kind": kind, "variance": variance * unit**2, "share": variance / total}
+        for term, kind, variance in parts
+    ]
+    if not (fit.adjustment and _adjusters(fit)):
+        return found
+    name, spread = ":".join(map(str, fit.part.roles.group)), fit.adjustment.adjustment.spread
+    return (found or [{"term": name, "kind": "own", "variance": spread, "share": 1.0}]) + [
+        {"term": each.effects.term, "kind": "adjuster", "variance": each.variance, "share": None}
+        for each in fit.adjustment.findings.shrunken
+    ]
 
-    The trend `matters` when the targets differ by more than half the sd of a typical estimate.
-    """
-    known = (scores["n"] > 0) & ~np.isnan(scores["target"])
-    sizes, targets = scores["n"][known], scores["target"][known]
-    ordered = np.sort(sizes)
-    small, large = ((sizes == ordered[round(chance * (len(sizes) - 1))]).argmax() for chance in (0.1, 0.9))
-    low, high = quantile(targets, 0.1, 0.9)
-    ends = {
-        "small_n": sizes[small],
-        "small_target": targets[small],
-        "large_n": sizes[large],
-        "large_target": targets[large],
+
+def _structure(fit: StratumFit) -> Summary | None:
+    if not (fit.learned and fit.learned.shared.components()):
+        return None
+    (half_life, persistence), calendar = fit.learned.shared.fading(), fit.stratum.calendar
+    scale = fit.sample.likelihood.link if fit.groups.transform == "identity" else "log"
+    return {"scale": scale, "period": calendar and calendar.period, "half_life": half_life, "persistence": persistence}
+
+
+def _adjusters(fit: StratumFit) -> list[str]:
+    return fit.part.roles.columns("adjust", "adjust_factor")
+
+
+def _adjustment(fit: StratumFit, learned: LearnedAdjustment, settings: Settings) -> Summary:
+    coefficients, baselines, shrunken, mix_sd, _ = learned.findings
+    slope = fit.learned and fit.learned.shared.slope_of("mix", learned.mean_scores[fit.learned.rows])
+    return {
+        "scale": _ADJUSTERS_SCALES[learned.adjustment.link],
+        "columns": _adjusters(fit),
+        "slopes": "joint" if METHODS[settings.method].textbook_rows else "within",
+        "coefficients": [
+            {"term": column if level is None else f"{column} = {level}", "estimate": estimate, "se": se}
+            for column, level, estimate, se in coefficients
+        ],
+        "baselines": baselines,
+        "shrunken": [
+            {"term": effects.term, "levels": len(effects.labels), "sd": variance**0.5, "within_groups": within_groups}
+            for effects, variance, within_groups in shrunken
+        ],
+        "mix_sd": mix_sd,
+        "mix_slope": slope and slope * fit.stratum.scale.unit,
     }
-    matters = high - low > (_median(scores["sd"]) or 0) / 2
-    return {name: float(value) for name, value in ends.items()} | {"matters": matters}
 
 
 def _gain(scored: Sequence[Scored]) -> Summary:
-    """How far the estimates moved, and the share of the raw squared error that this saves if the model is right."""
-    distance = left = error = raw_error = 0.0
-    moved = False
-    for fit, scores, *_ in scored:
-        noisy = np.isfinite(scores["z"])
-        raw, target, estimate, sd, se = (scores[name][noisy] for name in ("raw", "target", "estimate", "sd", "raw_se"))
-        weights = 1 / np.hypot(raw - target, se)  # no group counts for more than 1, however far out it is
-        distance += float(np.abs(raw - target) @ weights)
-        left += float(np.abs(estimate - target) @ weights)
-        error += float(sd @ sd)
-        # A raw rate's own standard error is too small when counts are few.
-        raw_error += fit.observed[noisy].noise_variance(estimate, sd**2).sum()
-        moved |= bool((raw != estimate).any())
-    return {
-        "pull": float(1 - left / distance) if distance else 0.0,
-        "error_saved": _number(1 - error / raw_error) if moved and raw_error else 0.0,
-    }
+    pull, error_saved = gain((each.fit, each.scores) for each in scored)
+    return {"pull": float(pull), "error_saved": _number(error_saved)}
 
 
 def _median(values: Array) -> float | None:

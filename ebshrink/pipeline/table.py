@@ -1,19 +1,47 @@
-"""The table: every stratum's scores, in the user's units, under the groups' labels."""
+"""The table: every stratum's scores, in the user's units, under the groups' labels; and its glossary."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.numerics.types import Array, Mask
-from ebshrink.pipeline.adjustment import mix_columns
-from ebshrink.pipeline.columns import GLOSSARY, label_names
-from ebshrink.pipeline.scoring import Scores
+from ebshrink.pipeline.fitting import StratumFit
 from ebshrink.pipeline.stratum import Placement, gathered
+from ebshrink.posterior.groups import Scores
 from ebshrink.reduce.reduced import Reduced
 
+_USUAL = {
+    "n": "Rows, trials or exposure; empty when unknown.",
+    "raw": "The group's own result, before shrinking.",
+    "raw_se": "The standard error of the raw result.",
+    "target": "The value that the group is pulled toward.",
+    "z": "How many standard errors the raw result lies from the target.",
+    "shrinkage": "The weight on the target, from 0 (the raw result stands) to 1 (it is ignored).",
+    "estimate": "The best estimate of the group's true value, after shrinking.",
+    "sd": "The uncertainty of the estimate: its root mean squared distance from the true value.",
+    "lower": "The lower end of the interval for the true value.",
+    "upper": "The upper end of the interval for the true value.",
+    "rank": "1 is the highest estimate, or the lowest when lower is better. Ties share the better rank.",
+    "note": "Empty, or why this row is special.",
+    "p_above": "The chance that the true value is above the threshold.",
+    "p_below": "The chance that the true value is below the threshold.",
+    "p_top": "The chance that the true value is among the best `top`.",
+    "rank_lower": "The best rank in the interval for the true rank.",
+    "rank_upper": "The worst rank in the interval for the true rank.",
+}
+GLOSSARY = _USUAL | {
+    "lfsr": "The chance of being wrong in calling this group above or below: the local false sign rate.",
+    "q": "The share of wrong verdicts to expect if this group and all clearer ones got one.",
+    "verdict": "above or below, where the group clearly differs at the chosen false discovery rate; otherwise empty. "
+    "A row with no q was not tested.",
+    "expected": "What a typical group would score on this group's rows.",
+    "adjusted": "The group's own result at the whole table's mix of rows, before shrinking.",
+}
 _VALUES = ("raw", "target", "estimate", "lower", "upper")
+_EFFECTS = {"term": str, "level": str, "estimate": float, "sd": float, "lower": float, "upper": float}
 _VERDICTS = np.array(["below", "", "above"], dtype=object)
 
 
@@ -38,6 +66,46 @@ def build_table(reduced: Reduced, placements: Sequence[Placement], scores: Seque
     labels = reduced.labels.set_axis(label_names(list(reduced.labels.columns), results), axis=1)
     ordered = pd.DataFrame({name: results[name] for name in GLOSSARY if name in results}, copy=False)
     return pd.concat([labels, ordered], axis=1)
+
+
+def build_effects(fits: Sequence[StratumFit], by: tuple[str, ...], level: float) -> pd.DataFrame:
+    """One row for each named level of the groups' terms, and then of the rows', after its stratum's key."""
+    found = [(x, x.stratum.scale.unit, each) for x in fits if x.learned for each in x.learned.shared.level_effects()]
+    found += [(x, 1.0, each.effects) for x in fits if x.adjustment for each in x.adjustment.findings.shrunken]
+    names = [f"{name}_label" if name in _EFFECTS else str(name) for name in by]
+    types, frames = dict.fromkeys(names, str) | _EFFECTS, []
+    for fit, unit, (term, labels, estimate, sd) in found:
+        reach = ndtri((1 + level) / 2) * sd
+        columns = (
+            *fit.stratum.key,
+            term,
+            labels,
+            *(unit * x for x in (estimate, sd, estimate - reach, estimate + reach)),
+        )
+        frames.append(pd.DataFrame(dict(zip(types, columns, strict=True))))
+    return (pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=list(types))).astype(types)
+
+
+def mix_columns(part: Reduced) -> Scores:
+    """The columns that tell a group's plain result from its adjusted one."""
+    has_adjusters, adjusted = bool(part.roles.adjust or part.roles.adjust_factor), part.adjusted
+    if adjusted is None:
+        return dict.fromkeys(("expected", "adjusted") if has_adjusters else (), np.full(len(part.labels), np.nan))
+    columns = {"n": adjusted.plain.size, "raw": adjusted.plain.raw}
+    if not has_adjusters:  # the ratio is the plain one, but its noise is binary
+        return columns
+    return columns | {"raw_se": adjusted.plain_se, "expected": adjusted.expected, "adjusted": part.groups.raw}
+
+
+def label_names(names: list[str], results: Collection[str]) -> list[str]:
+    """The label columns' names in a table with these results: one that is named like a result gets `_group` added."""
+    taken, renamed = {*_USUAL, *results}, []
+    for name in names:
+        new = name
+        while str(new).casefold() in taken or (new != name and new in names):
+            new = f"{new}_group"
+        renamed.append(new)
+    return renamed
 
 
 def _notes(reduced: Reduced, placements: Sequence[Placement]) -> "pd.Series[str]":

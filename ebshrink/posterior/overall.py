@@ -1,13 +1,17 @@
-"""What the groups say together: their mean, and how much they differ."""
+"""What the groups say together: their mean, how much they differ, and what shrinking them gained."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
 
 from ebshrink.likelihoods.base import Likelihood
-from ebshrink.numerics.ordering import median
-from ebshrink.numerics.types import Array
+from ebshrink.methods.result import MethodResult
+from ebshrink.numerics.ordering import median, quantile
+from ebshrink.numerics.types import Array, Rows
+from ebshrink.posterior.groups import GroupPosteriors, Scores
+from ebshrink.priors.mixture import Prior
 
 _MOST_STEPS = 100
 
@@ -18,6 +22,95 @@ class Heterogeneity(NamedTuple):
     q: float
     q_p: float
     i2: float
+
+
+class Overall(NamedTuple):
+    """The mean of the true values, and where a new group's would lie."""
+
+    estimate: float
+    se: float
+    limits: tuple[float, float]
+    prediction: tuple[float, float] | None
+    heterogeneity: Heterogeneity | None
+
+
+def prior_variance(
+    groups: GroupPosteriors, result: MethodResult, scores: Scores
+) -> tuple[float | None, dict[str, float] | None]:
+    """τ² about the target, and a count prior's usual parameters. For transformed counts it is on their scale.
+
+    A conjugate prior has its own, for counts at the average target. Any other has the moment estimate.
+    """
+    data, scale = groups.sample.likelihood, groups.stratum.scale
+    if result.spread is not None:
+        variance, parameters = data.describe_prior(float(np.nanmean(scores["target"])), result.spread)
+        return variance * result.noise * scale.unit**2, parameters
+    used = ~data.flat & ~groups.unshrunk
+    if not used.any():
+        return None, None
+    target = scale.working(scores["target"][used])
+    raw, noise = data[used].linearised(target)
+    return paule_mandel(raw - target, noise, groups.sample.columns[used]) * scale.unit**2, None
+
+
+def overall(
+    groups: GroupPosteriors,
+    result: MethodResult,
+    scores: Scores,
+    tau2: float | None,
+    level: float,
+    *,
+    tests: Rows | None,
+    t_intervals: bool,
+) -> Overall | None:
+    """The random-effects summary (DerSimonian and Laird 1986); None when no group has noisy data.
+
+    About a fitted target the estimate is the mean of the groups' estimates. Under `eb` that is the inverse-variance
+    mean, and under `auto` it stays right when size predicts the value. The intervals are the textbook's normal ones, or
+    `t_intervals` (Higgins, Thompson and Spiegelhalter 2009). Groups in the same one of the `tests` share a control.
+    """
+    used = ~groups.observed.flat
+    if not used.any():
+        return None
+    data, count = groups.observed[used], int(used.sum())
+    pooled = data.mean_at(np.array(data.pooled_centre(np.ones(count))))
+    raw, noise = data.linearised(pooled)
+    own_scale = groups.has_prior and groups.named_target is None and groups.stratum.scale.stabiliser == "identity"
+    targets = scores["target"][used & ~np.isnan(scores["target"])]
+    between_targets = float(targets.var()) if own_scale else 0.0
+    if own_scale and tau2 is not None:
+        total = tau2 + between_targets
+    else:
+        total = paule_mandel(raw - pooled, noise, np.ones((count, 1)))
+    variances = noise * result.noise + total
+    weights = variances.min() / variances
+    mean = float(scores["estimate"][used].mean() if own_scale else np.average(raw, weights=weights))
+    variance = float(variances.min() / weights.sum())
+    if tests is not None:  # arms that share a control of about their size have noises that correlate by ½
+        arms, noise_share = np.bincount(tests), weights @ (noise / variances) / weights.sum()
+        variance *= float(1 + (arms @ arms / arms.sum() - 1) / 2 * noise_share)
+    if own_scale and not groups.learned:
+        variance = max(variance, _extrapolation(groups, result, mean) + between_targets / count)
+    df = count - 1 if t_intervals and count > 1 else np.inf
+    if groups.learned:  # groups that share effects are not independent
+        mean, variance, df = groups.learned.overall(mean, variance, df, groups.stratum.scale)
+    if mean in data.support:  # no events at all, which no distribution of rates has as its mean
+        mean = float(pooled)
+    limits = interval(data, mean, variance, df, level)
+    if count == 1:
+        return Overall(mean, variance**0.5, limits, None, None)
+    prediction = interval(data, mean, variance + total, max(df - 1, 1), level)
+    return Overall(mean, variance**0.5, limits, prediction, heterogeneity(raw, noise, total))
+
+
+def _extrapolation(groups: GroupPosteriors, result: MethodResult, mean: float) -> float:
+    """The variance of the average target, which is large when a trend is carried from precise groups to noisy ones."""
+    rule, scale, data = groups.stratum.rule, groups.stratum.scale, groups.sample.likelihood
+    if not isinstance(rule, Prior) or not (result.size_trend or groups.sample.parameters > 1):
+        return 0.0
+    sd = np.sqrt(rule.mean_target_variance(groups.sample[groups.observed.informative & ~groups.unshrunk]))
+    low, high = scale.value(data.mean_at(data.centre_at(scale.working(np.array(mean))) + sd * np.array([-0.5, 0.5])))
+    return float(high - low) ** 2
 
 
 def heterogeneity(raw: Array, variances: Array, tau2: float) -> Heterogeneity:
@@ -56,3 +149,36 @@ def interval(likelihood: Likelihood, mean: float, variance: float, df: float, le
     distribution, chances = likelihood.distribution(df), np.array([1 - level, 1 + level]) / 2
     lower, upper = distribution.quantile(chances, *distribution.parameters(np.array(mean), np.array(variance)))
     return min(float(lower), mean), max(float(upper), mean)
+
+
+def gain(strata: Iterable[tuple[GroupPosteriors, Scores]]) -> tuple[float, float]:
+    """The share of the way to their targets that the estimates moved, and the share of the raw squared error that this
+    saves if the model is right."""
+    distance = left = error = raw_error = 0.0
+    moved = False
+    for groups, scores in strata:
+        noisy = np.isfinite(scores["z"])
+        raw, target, estimate, sd, se = (scores[name][noisy] for name in ("raw", "target", "estimate", "sd", "raw_se"))
+        weights = 1 / np.hypot(raw - target, se)  # no group counts for more than 1, however far out it is
+        distance += float(np.abs(raw - target) @ weights)
+        left += float(np.abs(estimate - target) @ weights)
+        error += float(sd @ sd)
+        # A raw rate's own standard error is too small when counts are few.
+        raw_error += groups.observed[noisy].noise_variance(estimate, sd**2).sum()
+        moved |= bool((raw != estimate).any())
+    return 1 - left / distance if distance else 0.0, 1 - error / raw_error if moved and raw_error else 0.0
+
+
+def size_trend(scores: Scores, typical_sd: float) -> dict[str, float | bool]:
+    """The targets of a small and a large group: those at the 10th and 90th percentiles of size.
+
+    The trend `matters` when the targets differ by more than half the sd of a typical estimate.
+    """
+    known = (scores["n"] > 0) & ~np.isnan(scores["target"])
+    sizes, targets = scores["n"][known], scores["target"][known]
+    ordered, found = np.sort(sizes), dict[str, float | bool]()
+    for name, chance in (("small", 0.1), ("large", 0.9)):
+        group = (sizes == ordered[round(chance * (len(sizes) - 1))]).argmax()
+        found |= {f"{name}_n": float(sizes[group]), f"{name}_target": float(targets[group])}
+    low, high = quantile(targets, 0.1, 0.9)
+    return found | {"matters": high - low > typical_sd / 2}

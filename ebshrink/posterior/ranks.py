@@ -1,13 +1,16 @@
-"""How sure the ranking is, by simulating true values from the posteriors (Laird and Louis 1989)."""
+"""The groups' ranks, and how sure those are, by simulating true values from the posteriors (Laird and Louis 1989)."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ebshrink.numerics.blocks import in_blocks
-from ebshrink.numerics.types import Array, Index
+from ebshrink.numerics.types import Array, Index, Rows
+from ebshrink.posterior.groups import GroupPosteriors, Scores
 from ebshrink.progress import tracked
+from ebshrink.settings import Settings
 
 _MOST_DRAWS, _FEWEST_DRAWS = 4000, 200
 _TOTAL_CELLS, _BATCH_CELLS = 100_000_000, 8_000_000
@@ -23,6 +26,53 @@ class Ranks(NamedTuple):
     p_top: Array
     lower: Array
     upper: Array
+
+
+def rank_columns(groups: GroupPosteriors, scores: Scores, cohorts: list[Rows], settings: Settings) -> Scores:
+    """Each group's `rank` in its cohort and, with `top`, its chance of being among the best and its rank's limits."""
+    sign = -1 if settings.lower_is_better else 1
+    estimate, known = scores["estimate"], np.flatnonzero(~np.isnan(scores["sd"]))
+    columns, cohort = {"rank": np.empty(len(estimate))}, np.empty(len(estimate), dtype=np.intp)
+    for number, rows in enumerate(cohorts):
+        columns["rank"][rows], cohort[rows] = _rank(-sign * estimate[rows], scores["sd"][rows]), number
+    if settings.top is None:
+        return columns
+    columns |= {name: np.full(len(estimate), np.nan) for name in ("p_top", "rank_lower", "rank_upper")}
+    if not known.size:
+        return columns
+    # Random numbers are dealt in the order of the results, so that the order of the rows does not matter.
+    order = known[np.lexsort((scores["raw_se"][known], scores["raw"][known], columns["rank"][known], cohort[known]))]
+    sizes, posterior, working = np.bincount(cohort[known]).tolist(), groups.posterior, groups.stratum.scale.working
+
+    def draw(chosen: Index, count: int, batch: int) -> Array:
+        rows, seed = order[chosen], (settings.seed, batch)
+        values = replace(posterior, sample=groups.sample[rows]).draws(count, seed)
+        if groups.learned:
+            values = groups.learned.couple(values, rows, seed)
+        exact = scores["sd"][rows] == 0
+        values[exact] = working(estimate[rows][exact, None])
+        values *= sign
+        return values
+
+    if groups.learned or len(sizes) > 1:
+        ranks = joint_ranks(draw, sizes, settings.top, settings.level)
+    else:
+        lower, upper = np.sort([sign * working(scores[end][order]) for end in ("lower", "upper")], axis=0)
+        ranks = independent_ranks(draw, lower, upper, settings.top, settings.level)
+    columns["p_top"][order] = ranks.p_top
+    columns["rank_lower"][order] = np.minimum(ranks.lower, columns["rank"][order])
+    columns["rank_upper"][order] = np.maximum(ranks.upper, columns["rank"][order])
+    return columns
+
+
+def _rank(values: Array, sd: Array) -> Array:
+    """1 for the lowest. Values that differ only by rounding, a ten-billionth of their sd, are tied."""
+    order = np.argsort(values)
+    slack = 1e-10 * np.where(np.isfinite(sd), sd, 0)[order]
+    places, ranks = np.arange(1, len(values) + 1), np.empty(len(values))
+    places[1:] *= np.diff(values[order]) > np.minimum(slack[1:], slack[:-1])
+    ranks[order] = np.maximum.accumulate(places)
+    return np.where(np.isnan(values), np.nan, ranks)
 
 
 def joint_ranks(draw: Draw, sizes: list[int], top: int, level: float) -> Ranks:

@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from ebshrink.adjust.rows import MOST_FIXED_LEVELS, CaseRows
-from ebshrink.effects.design import lies_within
 from ebshrink.errors import InputError
+from ebshrink.latent.rows import CaseRows
 from ebshrink.likelihoods.groups import Groups
 from ebshrink.notes import Note
+from ebshrink.numerics.codes import lies_within
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.reduce import checks
 from ebshrink.reduce.case_mix_outliers import refuse_far_value
@@ -27,6 +27,7 @@ from ebshrink.tables.memory import MemoryTable
 from ebshrink.tables.names import listing
 from ebshrink.tables.table import Request, Table
 from ebshrink.tables.tally import Tally, key_codes
+from ebshrink.terms.adjusters import FEW_LEVELS
 
 MOST_ROWS = 20_000_000  # that are brought into memory
 _MEASURED, _COUNTED = ("rows", "summaries"), ("binary", "proportions", "rates", "ratios")
@@ -51,10 +52,11 @@ class Adjusted:
     plain: Groups
     plain_se: Array
     expected: Array  # what a typical group would score on each group's rows
-    offset: Array  # what each group's mix adds to its target, on the link scale
+    mix: Array | None  # groups × columns: what their rows are like, where that is to inform their targets
 
     def __getitem__(self, groups: Rows) -> "Adjusted":
-        return Adjusted(self.plain[groups], self.plain_se[groups], self.expected[groups], self.offset[groups])
+        mix = None if self.mix is None else self.mix[groups]
+        return Adjusted(self.plain[groups], self.plain_se[groups], self.expected[groups], mix)
 
 
 def needs_rows(roles: Roles) -> bool:
@@ -127,7 +129,7 @@ def _refuse_too_many_rows(table: Table, kind: Kind, groups: Tally, factors: list
     if rows <= MOST_ROWS:
         return
     levels = [table.sample(name).nunique() for name in factors]
-    if kind in _COUNTED or (max(levels, default=0) > MOST_FIXED_LEVELS and len(groups) * prod(levels) > MOST_ROWS):
+    if kind in _COUNTED or (max(levels, default=0) > FEW_LEVELS and len(groups) * prod(levels) > MOST_ROWS):
         raise InputError(
             f"The table has {rows:,.0f} rows. Counts, outcomes of 0 or 1 and columns with many levels are adjusted in "
             f"memory, for at most {MOST_ROWS:,} rows; add up the rows that are alike, or fit a part of the table."

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ebshrink.effects.design import lies_within
+from ebshrink.numerics.codes import lies_within
 from ebshrink.reduce.headers import is_identifier
 from ebshrink.reduce.profiles import Profiles
 from ebshrink.reduce.roles import Roles

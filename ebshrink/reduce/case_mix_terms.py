@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.special import logit
 
-from ebshrink.adjust.rows import CaseRows
+from ebshrink.latent.rows import CaseRows
 from ebshrink.numerics.types import Rows
 from ebshrink.reduce.roles import Roles
 from ebshrink.reduce.rules import NOT_A_NUMBER

@@ -6,7 +6,7 @@ import pandas as pd
 
 from ebshrink.likelihoods.groups import Groups
 from ebshrink.notes import Note
-from ebshrink.numerics.types import Rows
+from ebshrink.numerics.types import Array, Rows
 from ebshrink.reduce.case_mix import Adjusted, CaseMix
 from ebshrink.reduce.roles import Kind, Roles
 
@@ -27,3 +27,13 @@ class Reduced:
     row_numbers: Rows | None = None  # from 1, when each row is its own group
     case_mix: CaseMix | None = None  # the rows behind the groups, until their mix has been taken out of `groups`
     adjusted: Adjusted | None = None  # from then on
+
+    @property
+    def unadjusted(self) -> Groups | None:
+        """The groups as they stand, where `groups` are at the table's mix of rows."""
+        return self.adjusted.plain if self.adjusted else None
+
+    @property
+    def mix(self) -> Array | None:
+        """See `Adjusted.mix`."""
+        return self.adjusted.mix if self.adjusted else None

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ebshrink.numerics.types import Array
-from ebshrink.pipeline.columns import GLOSSARY
+from ebshrink.pipeline.table import GLOSSARY
 from ebshrink.report.figures.canvas import Chart
 from ebshrink.report.figures.structure import effect_label, level_names
 from ebshrink.report.plots import inline_svg

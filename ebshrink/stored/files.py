@@ -9,11 +9,12 @@ import numpy as np
 from ebshrink.errors import InputError
 from ebshrink.io.atomic import atomic_path, real_path
 from ebshrink.pipeline.stratum import FittedModel
-from ebshrink.stored import version_1
+from ebshrink.stored import version_1, version_2
 from ebshrink.stored.record import Record
 from ebshrink.stored.schema import read_model, write_model
 
-FORMAT, FORMAT_VERSION = "ebshrink-model", 2
+FORMAT, FORMAT_VERSION = "ebshrink-model", 3
+_MIGRATIONS = (version_1.migrate, version_2.migrate)  # each to the next version
 MOST_BYTES = 200_000_000
 _BYTES_A_CONTAINER = 8  # a model has far more for each list or object, and parsing many empty ones is slow
 
@@ -31,11 +32,14 @@ def save_model(model: FittedModel, path: str | PathLike[str]) -> None:
 def load_model(path: str | PathLike[str]) -> FittedModel:
     """Read a model of any released format."""
     document = _document(fspath(path))
-    if (version := document.get("format_version")) not in (1, FORMAT_VERSION):
+    if (version := document.get("format_version")) not in range(1, FORMAT_VERSION + 1):
         found = f"format version {version}" if isinstance(version, int) else "no format version"
         raise InputError(f"{path} has {found}, but this ebshrink reads up to {FORMAT_VERSION}; upgrade it.")
     try:
-        return read_model(Record(version_1.migrate(document["model"]) if version == 1 else document["model"]))
+        model = document["model"]
+        for migrate in _MIGRATIONS[int(document["format_version"]) - 1 :]:
+            model = migrate(model)
+        return read_model(Record(model))
     except KeyError as error:
         raise InputError(f"{path} is a damaged model: {str(error)[:40]} is missing or unknown.") from None
     except (ValueError, TypeError, AttributeError, IndexError, OverflowError) as error:

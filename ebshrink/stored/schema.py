@@ -1,4 +1,4 @@
-"""Format version 2. A key that has its default is left out, so a later release can add keys without a new version."""
+"""Format version 3. A key that has its default is left out, so a later release can add keys without a new version."""
 
 from dataclasses import fields
 from typing import Any, TypeVar, get_args
@@ -10,12 +10,11 @@ from ebshrink.pipeline.target import Factor, Slope, Target
 from ebshrink.priors.mixture import Prior
 from ebshrink.reduce.roles import LISTS, Kind, Roles
 from ebshrink.settings import Settings
-from ebshrink.stored.adjustment import read_adjustment, write_adjustment
 from ebshrink.stored.guarded_net import GuardedNet, GuardingNoise
 from ebshrink.stored.noise import read_noise, write_noise
 from ebshrink.stored.record import Json, Record, expect, without_defaults
 from ebshrink.stored.rules import read_rule, write_rule
-from ebshrink.stored.structure import read_structure, write_structure
+from ebshrink.stored.terms import read_terms, write_fields
 
 Options = TypeVar("Options", Roles, Settings)
 
@@ -65,12 +64,11 @@ def _write_stratum(stratum: Stratum) -> Json:
         "target": _write_target(stratum.target),
         "rule": write_rule(stratum.rule),
         "untrended_rule": stratum.untrended_rule and write_rule(stratum.untrended_rule),
-        "structure": stratum.structure and write_structure(stratum.structure),
-        "adjustment": stratum.adjustment and write_adjustment(stratum.adjustment),
+        **{key: write_fields(getattr(stratum, key)) for key in ("adjustment", "structure", "factors", "calendar")},
         "obstacle": stratum.obstacle,
         "overall": stratum.overall and {"estimate": stratum.overall[0], "se": stratum.overall[1]},
     }
-    return without_defaults(content, key=[], scale={}, target={})
+    return without_defaults(content, key=[], factors=[], scale={}, target={})
 
 
 def _read_stratum(record: Record, family: str, roles: Roles) -> Stratum:
@@ -79,7 +77,7 @@ def _read_stratum(record: Record, family: str, roles: Roles) -> Stratum:
     stabiliser = units.text("stabiliser", "identity", allowed=_STABILISERS[family])
     scale = Scale(stabiliser, units.number("shift", 0.0), units.number("unit", 1.0, positive=True))
     target = _read_target(record.record("target"), roles)
-    structure = read_structure(record.record("structure"), roles, len(target.terms)) if "structure" in record else None
+    adjustment, structure, factors, calendar = read_terms(record, family, roles, len(target.terms))
     parameters = structure.rule_columns if structure else len(target.terms)
     identity_link = family == "normal" or stabiliser != "identity"
     rule, untrended = (
@@ -90,16 +88,18 @@ def _read_stratum(record: Record, family: str, roles: Roles) -> Stratum:
     expect(family == "normal" or not guarded, "a prior does not match its family")
     sigma = record.number("sigma", None, positive=True)
     return Stratum(
-        key,
         GuardingNoise(sigma) if guarded else read_noise(record.record("noise"), family, sigma),
         scale,
-        target,
         rule,
-        record.text("obstacle", None, allowed=get_args(Obstacle)),
-        (overall.number("estimate"), overall.number("se", least=0)) if "overall" in record else None,
-        structure,
-        read_adjustment(record.record("adjustment"), family, roles) if "adjustment" in record else None,
-        untrended if "untrended_rule" in record else None,
+        key=key,
+        target=target,
+        obstacle=record.text("obstacle", None, allowed=get_args(Obstacle)),
+        overall=(overall.number("estimate"), overall.number("se", least=0)) if "overall" in record else None,
+        adjustment=adjustment,
+        structure=structure,
+        factors=factors,
+        calendar=calendar,
+        untrended_rule=untrended if "untrended_rule" in record else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""The migration from format version 1 to version 2. The result is checked as any version-2 model is."""
+"""The migration from format version 1 to version 2."""
 
 import numpy as np
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import ebshrink
 from ebshrink.cli.main import run
 from ebshrink.reduce.periods import next_periods, read_periods
-from tests.effects.tables import PANEL, panel
+from tests.models.tables import PANEL, panel
 
 CASES = Path(__file__).parents[1] / "cases" / "periods"
 DEATHS = {"group": "county", "time": "period"}

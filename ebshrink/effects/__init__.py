@@ -1,1 +1,0 @@
-"""Nested, crossed and time terms, and their solver."""

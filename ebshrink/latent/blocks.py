@@ -1,0 +1,348 @@
+"""The Gaussian mixed model, as a list of blocks.
+
+    y = Σ_k Z_k u_k + own + noise,    u_k ~ N(0, Q_k(φ_k)⁻¹)
+
+A block is one design Z and one precision Q. It has one of three patterns, by which the solvers are chosen: `Dense`
+columns, `Indexed` levels, or a `Banded` series. Observations lie along the last axis of values, and a block's effects
+along the last axis of effects, so several vectors can be worked on at once. Every variance is a multiple of σ².
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ebshrink.numerics.codes import level_sums, lies_within
+from ebshrink.numerics.types import Array, Rows
+
+TINY = 1e-300
+
+
+class Parameter(NamedTuple):
+    """Where the search for a positive parameter starts and may go, and its hyperprior.
+
+    The density of log x is proportional to (x/(1 + x/`prior_median`)²) to the `prior_power`.
+    """
+
+    start: float
+    lowest: float
+    highest: float
+    prior_median: float
+    prior_power: float
+    longest_step: float = 3.0  # in the logarithm
+    is_variance: bool = True
+
+
+class BlockVariance(NamedTuple):
+    """The posterior variance of each effect of a block."""
+
+    diagonal: Array
+    with_previous: Array | None = None  # for a banded block, each effect's covariance with the one before
+
+
+class Normals(NamedTuple):
+    """Independent standard normal numbers, with a row for each draw."""
+
+    for_observations: Callable[[], Array]
+    of_size: Callable[[int], Array]
+
+
+class Block(ABC):
+    """Unless a subclass says otherwise, the effects are independent and φ is their one variance."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of effects."""
+
+    @abstractmethod
+    def expand(self, effects: Array) -> Array:
+        """Z times each row of effects."""
+
+    @abstractmethod
+    def collect(self, values: Array) -> Array:
+        """Zᵀ times each row of values."""
+
+    @abstractmethod
+    def take(self, rows: Rows) -> Self:
+        """The block for these observations, which may repeat."""
+
+    @abstractmethod
+    def simulate(self, parameters: Array, normals: Normals) -> Array | float:
+        """Draws of Zu from the prior."""
+
+    def parameters(self, variance: Parameter) -> list[Parameter]:
+        """φ, given what suits a variance in these data."""
+        return [variance]
+
+    def precision(self, parameters: Array) -> Array:
+        """Q: its diagonal or, where that is not all of it, the form that the subclass names."""
+        return np.full(self.size, 1 / max(parameters[0], TINY))
+
+    def penalty(self, parameters: Array, effects: Array) -> float:
+        """uᵀQu."""
+        return float(effects @ effects / parameters[0])
+
+    def scores(self, parameters: Array, mean: Array, variance: BlockVariance, noise: float) -> tuple[Array, Array]:
+        """The score of each log parameter, and the effects' squared size over their effective degrees of freedom.
+
+        A dense block has none, since its variance is not found by scoring.
+        """
+        return np.zeros(0), np.zeros(0)
+
+    def variates(self, parameters: Array, mean: Array) -> list[Array]:
+        """(∂V/∂log parameter) Py for each of those parameters."""
+        return []
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Block):
+    """A few columns, whose coefficients are shrunk."""
+
+    columns: Array  # observations × effects
+
+    @property
+    def size(self) -> int:
+        return int(self.columns.shape[1])
+
+    def expand(self, effects: Array) -> Array:
+        return effects @ self.columns.T
+
+    def collect(self, values: Array) -> Array:
+        return values @ self.columns
+
+    def take(self, rows: Rows) -> Self:
+        return replace(self, columns=self.columns[rows])
+
+    def simulate(self, parameters: Array, normals: Normals) -> Array | float:
+        return self.expand(np.sqrt(parameters[0]) * normals.of_size(self.size))
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed(Dense):
+    """Columns whose coefficients β have no variance to learn. They add βᵀ `known_precision` β − 2 βᵀ `pull` to the
+    sum of squares, which is how a weak prior enters, or the rows that were averaged into each observation."""
+
+    known_precision: Array
+    pull: Array | float = 0.0
+
+    def parameters(self, variance: Parameter) -> list[Parameter]:
+        return []
+
+    def precision(self, parameters: Array) -> Array:
+        """The whole matrix."""
+        return self.known_precision
+
+    def penalty(self, parameters: Array, effects: Array) -> float:
+        return float(effects @ (self.known_precision @ effects - 2 * self.pull))
+
+    def simulate(self, parameters: Array, normals: Normals) -> float:
+        """Under a flat prior, the errors of a fit do not depend on the true coefficients."""
+        return 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed(Block):
+    """Each observation has the effect of one level, times its `loading` if there is one."""
+
+    codes: Rows
+    loading: Array | None = None
+    ceiling: float = np.inf  # on the variance
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.codes.max()) + 1
+
+    def loaded(self, values: Array) -> Array:
+        """Each observation's value times its loading."""
+        return values if self.loading is None else values * self.loading
+
+    def expand(self, effects: Array) -> Array:
+        return self.loaded(effects.take(self.codes, axis=-1))
+
+    def collect(self, values: Array) -> Array:
+        return level_sums(self.loaded(values), self.codes, self.size)
+
+    def information(self, weights: Array) -> Array:
+        """The diagonal of ZᵀWZ, which is all of it."""
+        diagonal: Array = self.collect(self.loaded(weights)[None])[0]
+        return diagonal
+
+    def take(self, rows: Rows) -> Self:
+        return replace(self, codes=self.codes[rows], loading=None if self.loading is None else self.loading[rows])
+
+    def parameters(self, variance: Parameter) -> list[Parameter]:
+        return [variance._replace(highest=min(variance.highest, max(self.ceiling, variance.lowest)))]
+
+    def scores(self, parameters: Array, mean: Array, variance: BlockVariance, noise: float) -> tuple[Array, Array]:
+        """The score is half of the squared size less the degrees of freedom (Harville 1977)."""
+        squares, df = self.penalty(parameters, mean) / noise, float(np.sum(1 - variance.diagonal / parameters[0]))
+        return np.array([(squares - df) / 2]), np.array([squares / max(df, TINY)])
+
+    def variates(self, parameters: Array, mean: Array) -> list[Array]:
+        """For a variance, that is the block's part of the fit."""
+        return [self.expand(mean)]
+
+    def simulate(self, parameters: Array, normals: Normals) -> Array:
+        """A level's random number comes from its members', so that the labels of the levels do not matter."""
+        members = np.maximum(np.bincount(self.codes), 1)
+        sums = level_sums(normals.for_observations(), self.codes, self.size)
+        return self.expand(sums * np.sqrt(parameters[0] / members))
+
+
+@dataclass(frozen=True, eq=False)
+class Banded(Block):
+    """Each observation has an effect of its own, tied to those of its neighbours in the same series."""
+
+    series: Rows  # counted from 0, in order
+
+    @property
+    def size(self) -> int:
+        return len(self.series)
+
+    def expand(self, effects: Array) -> Array:
+        return effects
+
+    def collect(self, values: Array) -> Array:
+        return values
+
+    def take(self, rows: Rows) -> Self:
+        raise TypeError("A series has one observation for each effect.")
+
+    @abstractmethod
+    def precision(self, parameters: Array) -> Array:
+        """Two rows: the diagonal, and each effect's entry for the one before it."""
+
+    def penalty(self, parameters: Array, effects: Array) -> float:
+        diagonal, band = self.precision(parameters)
+        return float(effects @ (diagonal * effects + 2 * band * previous(effects)))
+
+
+def previous(values: Array) -> Array:
+    """Each observation's predecessor. What wraps round meets the start of a series, which is tied to nothing."""
+    return np.roll(values, 1, axis=-1)
+
+
+class Parameters(NamedTuple):
+    """Each block's φ, and the variance of the observations' own effects."""
+
+    blocks: tuple[Array, ...]
+    own: float = 0.0
+
+
+class Nesting(NamedTuple):
+    """The blocks, by their numbers, as the solvers take them."""
+
+    banded: int | None
+    tiers: list[int]  # indexed blocks from the finest outward; the series and each tier lie within the next
+    crossed: list[int]  # the other indexed blocks
+    dense: list[int]
+
+    @classmethod
+    def of(cls, blocks: dict[int, Block]) -> "Nesting":
+        """There may be one banded block at most."""
+        banded = next((at for at, block in blocks.items() if isinstance(block, Banded)), None)
+        inner = next((block.series for block in blocks.values() if isinstance(block, Banded)), None)
+        indexed = {at: block for at, block in blocks.items() if isinstance(block, Indexed)}
+        tiers = []
+        for at in sorted(indexed, key=lambda at: -indexed[at].size):
+            if inner is None or lies_within(inner, indexed[at].codes):
+                tiers.append(at)
+                inner = indexed[at].codes
+        dense = [at for at, block in blocks.items() if isinstance(block, Dense)]
+        return cls(banded, tiers, [at for at in indexed if at not in tiers], dense)
+
+
+@dataclass(frozen=True, eq=False)
+class MixedModel:
+    """With `own`, each observation also has an independent effect of its own, beside its noise."""
+
+    blocks: tuple[Block, ...]
+    own: bool = False
+
+    @cached_property
+    def nesting(self) -> Nesting:
+        return Nesting.of(dict(enumerate(self.blocks)))
+
+    @property
+    def fixed_size(self) -> int:
+        """How many coefficients have no variance to learn."""
+        return sum(block.size for block in self.blocks if isinstance(block, Fixed))
+
+    @property
+    def crossed_size(self) -> int:
+        """How many levels cannot be eliminated along a tree."""
+        return sum(self.blocks[at].size for at in self.nesting.crossed)
+
+    def flatten(self, parameters: Parameters) -> Array:
+        """All the parameters that the model has, in one vector, with the own variance last."""
+        return np.concatenate([np.zeros(0), *parameters.blocks, [parameters.own] * self.own])
+
+    def unflatten(self, vector: Array, like: Parameters) -> Parameters:
+        """The inverse of `flatten`."""
+        ends = np.cumsum([len(each) for each in like.blocks], dtype=np.intp)
+        return Parameters(tuple(np.split(vector, ends)[:-1]), float(vector[-1]) if self.own else 0.0)
+
+
+@dataclass(frozen=True)
+class Observations:
+    """y, with noise of variance σ²/weight. A weight of 0 asks for a prediction."""
+
+    y: Array
+    weights: Array
+    df: float | None = None  # of `squares`, when σ² is to be estimated; None when σ² is 1
+    squares: float = 0.0  # the sum of squares within the observations
+
+
+class Effects(NamedTuple):
+    """Values of the blocks' effects, by the blocks' numbers, and the sum of those for each observation."""
+
+    blocks: dict[int, Array]
+    fitted: Array
+
+
+class PosteriorVariances(NamedTuple):
+    """The posterior variances of `Effects`. Each allows for the uncertainty in all the others."""
+
+    blocks: dict[int, BlockVariance]
+    fitted: Array
+    covariances: dict[int, Array]  # of the coefficients of each dense block
+
+
+class Directions(NamedTuple):
+    """The posterior covariance of the effects, as independent moves of one standard deviation each.
+
+    A `shared` direction is one random number. A `local` one stands for many, one for each level of a tier, which move
+    effects that no observation has in common. Each has a row for each direction, and names only the blocks it moves.
+    """
+
+    shared: dict[int, Array]
+    local: list[dict[int, Array]]
+
+
+def only_kept(moves: dict[int, Array], kept: Sequence[Rows]) -> dict[int, Array]:
+    """The moves of the `kept` effects of each block."""
+    return {at: each[:, kept[at]] for at, each in moves.items()}
+
+
+class Solver(ABC):
+    """Henderson's mixed-model equations, at given weights and parameters."""
+
+    @abstractmethod
+    def solve(self, values: Array, *, pulled: bool = False) -> Effects:
+        """The effects for each row of `values`. If `pulled`, the fixed blocks' `pull` counts too."""
+
+    @abstractmethod
+    def variances(self) -> PosteriorVariances:
+        """They do not depend on the values."""
+
+    @abstractmethod
+    def directions(self, kept: Sequence[Rows]) -> Directions:
+        """For the `kept` effects of each block. A banded block may keep one effect of each series."""
+
+
+# From the model; the weights, which allow for the own effects; and the parameters.
+SolverType = Callable[[MixedModel, Array, Parameters], Solver]

@@ -1,0 +1,216 @@
+"""The exact solver, by block elimination: a series, then each tier that it lies within, then the rest as one matrix.
+
+Write S for the smoother of the blocks that have been eliminated. The next block's effects then have the posterior
+precision ZᵀW(I − S)Z + Q, which is diagonal for a tier, since its levels have no inner effects in common.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy  # it loads linalg on first use, which a plain fit is spared
+
+from ebshrink.latent.blocks import (
+    Block,
+    BlockVariance,
+    Directions,
+    Effects,
+    Fixed,
+    Indexed,
+    MixedModel,
+    Nesting,
+    Parameters,
+    PosteriorVariances,
+    Solver,
+    only_kept,
+    previous,
+)
+from ebshrink.numerics.codes import level_sums
+from ebshrink.numerics.types import Array, Rows
+
+_CELLS = 1 << 17  # of a batch of vectors, so that it stays in the cache
+
+
+class _Series:
+    """The posterior of a banded block, were all the other effects known."""
+
+    def __init__(self, at: int, precision: Array, weights: Array) -> None:
+        self.at, self._weights = at, weights
+        self._diagonal, self._band = precision[0] + weights, precision[1, 1:]
+        self._pivots, self._multipliers, _ = scipy.linalg.lapack.dpttrf(self._diagonal, self._band)
+
+    def smooth(self, values: Array) -> Array:
+        sums = (self._weights * values).T
+        mean: Array = scipy.linalg.lapack.dpttrs(self._pivots, self._multipliers, sums, overwrite_b=True)[0].T
+        return mean
+
+    def variance(self) -> BlockVariance:
+        """From the pivots in both directions (Meurant 1992)."""
+        backward = scipy.linalg.lapack.dpttrf(self._diagonal[::-1], self._band[::-1])[0][::-1]
+        variance = 1 / (self._pivots + backward - self._diagonal)
+        return BlockVariance(variance, np.append(0.0, -self._multipliers * variance[1:]))
+
+
+class _Tier(NamedTuple):
+    at: int
+    block: Indexed
+    weights: Array  # W(I − S)Z, with one entry an observation
+    variance: Array  # of each level, were the outer effects known
+
+
+class TreeSolver:
+    """The posterior of a series and its tiers, were the other effects known. Its time is linear in the observations."""
+
+    def __init__(
+        self, blocks: Mapping[int, Block], nesting: Nesting, weights: Array, parameters: Sequence[Array]
+    ) -> None:
+        self._length, at = len(weights), nesting.banded
+        self._series = None if at is None else _Series(at, blocks[at].precision(parameters[at]), weights)
+        self._tiers: list[_Tier] = []
+        for at in nesting.tiers:
+            block = blocks[at]
+            assert isinstance(block, Indexed)
+            loading = block.loaded(np.ones((1, len(weights))))
+            left = weights * (loading - self.smooth(loading).fitted)
+            variance = 1 / (block.collect(left)[0] + block.precision(parameters[at]))
+            self._tiers.append(_Tier(at, block, left[0], variance))
+
+    def smooth(self, values: Array, depth: int | None = None) -> Effects:
+        """The posterior means for each row of values, from the first `depth` tiers inward."""
+        effects, fitted = {}, None
+        for at, block, weights, variance in self._tiers[:depth][::-1]:
+            rest = values if fitted is None else values - fitted
+            effects[at] = variance * level_sums(weights * rest, block.codes, block.size)
+            part = block.expand(effects[at])
+            fitted = part if fitted is None else np.add(fitted, part, out=fitted)
+        if fitted is None:
+            fitted = np.zeros_like(values)
+        if self._series:
+            effects[self._series.at] = self._series.smooth(values - fitted)
+            fitted += effects[self._series.at]
+        return Effects(effects, fitted)
+
+    def variances(self) -> PosteriorVariances:
+        """The variances of what `smooth` gives."""
+        total = PosteriorVariances({}, np.zeros(self._length), {})
+        if self._series:
+            total.blocks[self._series.at] = self._series.variance()
+            total.fitted[:] = total.blocks[self._series.at].diagonal
+        for move in self._tier_moves():
+            add_variances(total, move)
+        return total
+
+    def directions(self, kept: Sequence[Rows]) -> list[dict[int, Array]]:
+        """See `Directions.local`."""
+        series = [{self._series.at: np.sqrt(self._series.variance().diagonal)[None]}] if self._series else []
+        return [only_kept(each, kept) for each in (*series, *(move.blocks for move in self._tier_moves()))]
+
+    def _tier_moves(self) -> Iterator[Effects]:
+        """All of a tier's levels rise by one sd, and what lies within them takes back what it can."""
+        for depth, (at, block, _, variance) in enumerate(self._tiers):
+            sd = np.sqrt(variance)[None]
+            rise = block.expand(sd)
+            inner = self.smooth(-rise, depth)
+            yield Effects(inner.blocks | {at: sd}, rise + inner.fitted)
+
+
+def add_variances(total: PosteriorVariances, moves: Effects) -> None:
+    """Add, in place, the variances of some independent moves."""
+    total.fitted[:] += _products(moves.fitted, moves.fitted)
+    for at, effects in moves.blocks.items():
+        diagonal, with_previous = total.blocks.setdefault(at, BlockVariance(np.zeros(effects.shape[1])))
+        diagonal += _products(effects, effects)
+        if with_previous is not None:
+            with_previous += _products(effects, previous(effects))
+
+
+def _products(first: Array, second: Array) -> Array:
+    products: Array = np.einsum("kn,kn->n", first, second)
+    return products
+
+
+class Stack:
+    """Some blocks side by side, with their effects in one vector."""
+
+    def __init__(self, model: MixedModel, chosen: Sequence[int]) -> None:
+        self._blocks = {at: model.blocks[at] for at in chosen}
+        ends = np.cumsum([0, *(block.size for block in self._blocks.values())]).tolist()
+        self.places, self.size = dict(zip(chosen, map(slice, ends, ends[1:]), strict=True)), ends[-1]
+
+    def split(self, effects: Array) -> dict[int, Array]:
+        return {at: effects[:, place] for at, place in self.places.items()}
+
+    def expand(self, effects: Array, length: int) -> Array:
+        values = np.zeros((len(effects), length))
+        for at, part in self.split(effects).items():
+            if part.any():
+                values += self._blocks[at].expand(part)
+        return values
+
+    def collect(self, values: Array) -> Array:
+        return np.hstack([values[:, :0], *(block.collect(values) for block in self._blocks.values())])
+
+    def precision(self, parameters: Parameters) -> Array:
+        matrix = np.zeros((self.size, self.size))
+        for at, place in self.places.items():
+            part = self._blocks[at].precision(parameters.blocks[at])
+            matrix[place, place] = part if part.ndim == 2 else np.diag(part)
+        return matrix
+
+    def pull(self) -> Array:
+        pull = np.zeros(self.size)
+        for at, block in self._blocks.items():
+            pull[self.places[at]] = block.pull if isinstance(block, Fixed) else 0.0
+        return pull
+
+
+def covariance_root(precision: Array) -> Array:
+    """R such that RᵀR is the covariance, so that each row is an independent move."""
+    if not len(precision):
+        return precision
+    factor = scipy.linalg.cholesky(precision, lower=True)
+    return scipy.linalg.solve_triangular(factor, np.eye(len(factor)), lower=True)
+
+
+class DirectSolver(Solver):
+    """Its time grows as observations × the dense and crossed effects; its memory does not."""
+
+    def __init__(self, model: MixedModel, weights: Array, parameters: Parameters) -> None:
+        self._weights, self._dense = weights, model.nesting.dense
+        self._tree = TreeSolver(dict(enumerate(model.blocks)), model.nesting, weights, parameters.blocks)
+        self._rest = rest = Stack(model, [*model.nesting.dense, *model.nesting.crossed])
+        precision, identity = rest.precision(parameters), np.eye(rest.size)
+        for batch in self._batches():
+            precision[batch] += self._sums(rest.expand(identity[batch], len(weights)))
+        self._root = covariance_root(precision)
+
+    def solve(self, values: Array, *, pulled: bool = False) -> Effects:
+        sums = self._sums(values) + (self._rest.pull() if pulled else 0.0)
+        return self._given(sums @ self._root.T @ self._root, values)
+
+    def variances(self) -> PosteriorVariances:
+        total, roots = self._tree.variances(), self._rest.split(self._root)
+        for at in self._dense:
+            total.covariances[at] = roots[at].T @ roots[at]
+        for batch in self._batches():
+            add_variances(total, self._given(self._root[batch], 0.0))
+        return total
+
+    def directions(self, kept: Sequence[Rows]) -> Directions:
+        batches = [only_kept(self._given(self._root[batch], 0.0).blocks, kept) for batch in self._batches()]
+        shared = {at: np.vstack([each[at] for each in batches]) for at in batches[0]}
+        return Directions(shared, self._tree.directions(kept))
+
+    def _batches(self) -> Iterator[slice]:
+        step = max(1, _CELLS // len(self._weights))
+        return (slice(start, start + step) for start in range(0, max(self._rest.size, 1), step))
+
+    def _sums(self, values: Array) -> Array:
+        """ZᵀW(I − S) times each row, for the blocks outside the tree."""
+        return self._rest.collect(self._weights * (values - self._tree.smooth(values).fitted))
+
+    def _given(self, effects: Array, values: Array | float) -> Effects:
+        """All the effects, once those outside the tree are known."""
+        explained = self._rest.expand(effects, len(self._weights))
+        tree = self._tree.smooth(values - explained)
+        return Effects(tree.blocks | self._rest.split(effects), explained + tree.fitted)

@@ -1,0 +1,189 @@
+"""The mixed model with one observation a group: what the other groups say about each, through the effects they share.
+
+A likelihood that is not normal enters as a normal stand-in, its site, found by expectation propagation (Minka 2001).
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ebshrink.latent.blocks import TINY, MixedModel, Observations, Parameters
+from ebshrink.latent.iterative import solver_for
+from ebshrink.latent.solution import Solution
+from ebshrink.latent.variances import (
+    FOR_ESTIMATES,
+    MODE_TOLERANCE,
+    MixedFit,
+    fit_mixed,
+    kass_steffey_correction,
+    shrink_variances_by_loo_evidence,
+    uncertain_axes,
+)
+from ebshrink.likelihoods.base import Likelihood
+from ebshrink.numerics.types import Array, Mask
+
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+_FAR = 3.5  # prior sds; a group further out has its prior widened until it lies just this far
+_NARROWEST_CAVITY = 1e-4  # of a site's variance; below it, rounding would hide the site's curvature
+_FURTHEST_SITE = 100.0  # standard errors; a likelihood with no curvature would put its site infinitely far off
+_SITE_STRICTNESS = 10.0  # the sites' errors are of one sign, so they do not average out
+_WIDEST_PRIOR = 4.0  # link units², beyond which a conjugate component no longer resembles a normal on the link scale
+_GROUPS_FOR_SLACK = 1000
+_MODE_STEPS, _REML_STEPS, _REML_TOLERANCE = 40, 200, 1e-6
+
+
+@dataclass
+class Sites:
+    """Each informative group says that its value, less its offset, is about `mean`, with this `variance`.
+
+    If `robust`, a far group gets `extra` variance of its own, so that it does not drag those that share its effects.
+    """
+
+    likelihood: Likelihood  # of the informative groups
+    seen: Mask  # where they are among all the groups
+    offset: Array  # of all the groups
+    mean: Array
+    variance: Array
+    extra: Array
+    df: float | None  # of a pooled σ² that is to be refitted
+    robust: bool
+
+    @classmethod
+    def start(cls, likelihood: Likelihood, seen: Mask, offset: Array, df: float | None, *, robust: bool) -> Self:
+        """From the likelihood's own normal approximation."""
+        x, variance = likelihood[seen].linked()
+        return cls(likelihood[seen], seen, offset, x - offset[seen], variance, 0 * x, df, robust)
+
+    def observations(self) -> Observations:
+        """The sites as data for the Gaussian model."""
+        y, weights = np.zeros((2, len(self.seen)))
+        y[self.seen], weights[self.seen] = self.mean, 1 / (self.variance + self.extra)
+        return Observations(y, weights, self.df, self.df or 0.0)
+
+    def refresh(self, solution: Solution) -> tuple[Observations, float]:
+        """Match the sites to what the other groups now say. Also gives how far they pull, in standard errors."""
+        if self.likelihood.gaussian and not self.robust:
+            return solution.data, 0.0
+        centre, spread = (each[self.seen] for each in solution.left_out)
+        spread = spread + solution.parameters.own
+        before = (self.mean - centre) / (spread + self.extra + self.variance)
+        if not self.likelihood.gaussian:
+            match = self._match_mean if self.likelihood.unbiased else self._match_moments
+            match(centre, np.maximum(spread + self.extra, _NARROWEST_CAVITY * self.variance.min()))
+        if self.robust:
+            gap = (self.mean - centre) * (spread + self.extra) / (spread + self.extra + self.variance)
+            self.extra = np.maximum((gap / _FAR) ** 2 - spread, 0)
+        total = spread + self.extra + self.variance
+        change = (self.mean - centre) / total - before
+        return self.observations(), float(np.sqrt(np.mean(change**2 * total)))
+
+    def _match_mean(self, centre: Array, spread: Array) -> None:
+        """A t likelihood has no curvature in its tails, where matching both moments would throw a site far off.
+
+        So the site stays at the estimate, and takes the variance that gives the right posterior mean, as in the EM
+        algorithm for t noise (Lange, Little and Taylor 1989).
+        """
+        shrinkage = self.likelihood.update(self.offset[self.seen] + centre, spread).shrinkage
+        shrinkage = np.minimum(shrinkage, 1 - 1e-12)
+        self.variance = spread * shrinkage / (1 - shrinkage)
+
+    def _match_moments(self, centre: Array, spread: Array) -> None:
+        """The posterior's moments, by Gauss-Hermite quadrature about the one that the present sites give."""
+        variance = spread * self.variance / (spread + self.variance)
+        middle = centre + (self.mean - centre) * variance / self.variance
+        points = middle + np.sqrt(variance) * _NODES[:, None]
+        log_weights = self.likelihood.log_density(self.offset[self.seen] + points)
+        log_weights += (_NODES[:, None] ** 2 - (points - centre) ** 2 / spread) / 2
+        weights = _NODE_WEIGHTS[:, None] * np.exp(log_weights - log_weights.max(axis=0))
+        weights /= weights.sum(axis=0)
+        shift = _NODES @ weights
+        mean = middle + np.sqrt(variance) * shift
+        # A posterior that lies beyond the nodes seems to have no width. Its nodes move toward it, and try again.
+        variance *= np.maximum(_NODES**2 @ weights - shift**2, np.minimum(0.25 + shift**2 / 4, 1))
+        score = (mean - centre) / spread
+        precision = np.maximum(1 / variance - 1 / spread, (score / _FURTHEST_SITE) ** 2 + 1e-9 / spread)
+        self.mean, self.variance = mean + score / precision, 1 / precision
+
+
+@dataclass(frozen=True)
+class GroupFit:
+    """A mixed model of the groups' values on the link scale, less their offset. Variances are multiples of σ²."""
+
+    fit: MixedFit
+    sites: Sites
+    power: float  # of the hyperprior
+
+    @classmethod
+    def of(cls, model: MixedModel, sites: Sites, power: float, start: Parameters | None = None) -> Self:
+        """The sites and the parameters are refined by turns."""
+        groups = len(sites.seen)
+        # Estimates need the variances no more exactly in a big table, though its standard errors are smaller.
+        slack = np.sqrt(1 + groups / _GROUPS_FOR_SLACK) if power == FOR_ESTIMATES else 1.0
+
+        def refresh(solution: Solution) -> tuple[Observations, float]:
+            data, moved = sites.refresh(solution)
+            return data, moved * slack * _SITE_STRICTNESS
+
+        fit = fit_mixed(
+            model,
+            sites.observations(),
+            power=power,
+            natural_variance=sites.likelihood.link_unit**2,
+            start=start,
+            steps=_MODE_STEPS if power else _REML_STEPS,
+            tolerance=MODE_TOLERANCE * slack if power else _REML_TOLERANCE,
+            refresh=refresh,
+            solver=solver_for(model, groups),
+        )
+        return cls(shrink_variances_by_loo_evidence(fit) if power == FOR_ESTIMATES else fit, sites, power)
+
+    @property
+    def solution(self) -> Solution:
+        return self.fit.solution
+
+    def refit(self, model: MixedModel, power: float) -> Self:
+        """A fit that starts from this one, of a model whose first blocks are this one's."""
+        return self.of(model, replace(self.sites), power, self.fit.reported)
+
+    def left_out(self) -> tuple[Array, Array]:
+        """The mean and variance of each group's shared part, with its offset, given the other groups' data alone.
+
+        Under a hyperprior the variance allows for the uncertainty in the blocks' variances. Only the sum of the shared
+        effects matters here, so one step in all of them at once shows it. The own variance is left to the last level.
+        """
+        mean, variance = self.solution.left_out
+        if self.power:
+            step = np.sqrt((uncertain_axes(self.fit) ** 2).sum(axis=0)) * self.fit.is_variance
+            step[-1] = 0
+            variance = variance + kass_steffey_correction(self.solution, [step], lambda each: each.left_out)
+        return self.sites.offset + mean, variance
+
+    def effect_variances(self, blocks: list[int]) -> list[Array]:
+        """The posterior variances of these blocks' effects, allowing for the uncertainty in all the parameters."""
+
+        def moments(solution: Solution) -> tuple[Array, Array]:
+            means = np.concatenate([solution.means.blocks[at] for at in blocks])
+            return means, np.concatenate([solution.variances.blocks[at].diagonal for at in blocks])
+
+        added = kass_steffey_correction(self.solution, uncertain_axes(self.fit), moments)
+        sizes = [self.solution.model.blocks[at].size for at in blocks]
+        return np.split(moments(self.solution)[1] + added, np.cumsum(sizes)[:-1])
+
+
+def as_prior(likelihood: Likelihood, mean: Array, variance: Array, own: float) -> tuple[Array, Array]:
+    """A Sample's base and its variance. A component's centre is the link of its mean, not the mean of its link."""
+    if likelihood.identity_link:
+        return mean, variance
+    widest = _WIDEST_PRIOR * likelihood.link_unit**2
+    sd = np.sqrt(np.minimum(variance + own, widest))
+    # What the cap takes off the sd moves the centre toward the long tail, so that a level with no events keeps one.
+    below, middle, above = (likelihood.mean_at(mean + step) for step in (-1, 0, 1))
+    skew = (above + below - 2 * middle) / np.maximum(above - below, TINY) / np.tanh(0.5)
+    mean = mean + skew * (np.sqrt(variance + own) - sd)
+    average = sum(
+        weight * likelihood.mean_at(mean + node * sd) for node, weight in zip(_NODES, _NODE_WEIGHTS, strict=True)
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        centre = likelihood.centre_at(np.asarray(average / _NODE_WEIGHTS.sum()))
+    return np.where(np.isfinite(centre), centre, mean), np.minimum(variance, widest)

@@ -1,0 +1,225 @@
+"""A solver for crossed blocks that are too large to factor. Its means are exact, and its variances close.
+
+The means come from conjugate gradients (Hestenes and Stiefel 1952). The variances come from Gaussian belief propagation
+(Weiss and Freeman 2001): the blocks are split into trees, and each tree is solved exactly, with the others as more
+noise, of the variance that they would have without the observation. That is exact where levels meet without loops,
+and close where the loops are long or many. The shortest loop, two levels that meet again and again, is corrected for.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from itertools import combinations, product
+
+import numpy as np
+
+from ebshrink.latent.blocks import (
+    TINY,
+    BlockVariance,
+    Directions,
+    Effects,
+    Indexed,
+    MixedModel,
+    Nesting,
+    Parameters,
+    PosteriorVariances,
+    Solver,
+    SolverType,
+    only_kept,
+)
+from ebshrink.latent.direct import DirectSolver, Stack, TreeSolver, add_variances, covariance_root
+from ebshrink.numerics.codes import combined, first_rows, level_sums, sum_by
+from ebshrink.numerics.search import NotConvergedError
+from ebshrink.numerics.types import Array, Rows
+
+_FEW_LEVELS, _MOST_DIRECT_WORK = 100, 10_000_000  # of the crossed blocks; observations × those levels
+_TOLERANCE = 1e-9
+_STEPS_PER_LEVEL = 10  # one would do, but for rounding
+_SWEEPS, _CORRECTIONS = 4, 2
+_LEAST_LEFT = 1e-12  # of 1 − leverage
+
+
+def solver_for(model: MixedModel, observations: int, *, exact: bool = True) -> SolverType:
+    """The exact solver wherever it is quick or, if `exact` variances are not needed, very quick."""
+    levels = model.crossed_size
+    if levels <= _FEW_LEVELS or levels * observations <= _MOST_DIRECT_WORK / (1 if exact else 30):
+        return DirectSolver
+    return iterative_solver(model)
+
+
+def iterative_solver(model: MixedModel) -> SolverType:
+    """It serves every model with these levels, whatever its dense columns."""
+    return partial(IterativeSolver, propagation=Propagation(model))
+
+
+class IterativeSolver(Solver):
+    """The tree is eliminated, the crossed blocks are found by conjugate gradients, and the dense columns come last."""
+
+    def __init__(self, model: MixedModel, weights: Array, parameters: Parameters, propagation: "Propagation") -> None:
+        self._weights, self._parameters, self._propagation = weights, parameters, propagation
+        self._dense, self._levels = Stack(model, model.nesting.dense), _CrossedSolver(model, weights, parameters)
+        columns = self._dense.expand(np.eye(self._dense.size), len(weights))
+        self._absorbed = self._levels.smooth(columns)  # how much of each column the other blocks take up
+        self._left = columns - self._absorbed.fitted
+        self._root = covariance_root((weights * self._left) @ columns.T + self._dense.precision(parameters))
+
+    def solve(self, values: Array, *, pulled: bool = False) -> Effects:
+        sums = (self._weights * values) @ self._left.T + (self._dense.pull() if pulled else 0.0)
+        moved, alone = self._moved_by(sums @ self._root.T @ self._root), self._levels.smooth(values)
+        effects = {at: each + alone.blocks.get(at, 0.0) for at, each in moved.blocks.items()}
+        return Effects(effects, alone.fitted + moved.fitted)
+
+    def variances(self) -> PosteriorVariances:
+        """The variances given the dense coefficients, plus what the uncertainty in those passes on."""
+        total = self._propagation.variances(self._weights, self._parameters)
+        add_variances(total, self._moved_by(self._root))
+        total.covariances.update({at: root.T @ root for at, root in self._dense.split(self._root).items()})
+        return total
+
+    def directions(self, kept: Sequence[Rows]) -> Directions:
+        trees = self._propagation.trees(self._weights, self._parameters)[0]
+        local = [each for tree in trees for each in tree.directions(kept)]
+        return Directions(only_kept(self._moved_by(self._root).blocks, kept), local)
+
+    def _moved_by(self, coefficients: Array) -> Effects:
+        others = {at: -coefficients @ taken for at, taken in self._absorbed.blocks.items()}
+        return Effects(others | self._dense.split(coefficients), coefficients @ self._left)
+
+
+def _indexed(model: MixedModel, chosen: list[int]) -> dict[int, Indexed]:
+    return {at: block for at in chosen if isinstance(block := model.blocks[at], Indexed)}
+
+
+class _CrossedSolver:
+    """The posterior means of all but the dense blocks, were those known.
+
+    With Z for the crossed blocks and S for the tree's smoother, it solves (ZᵀW(I − S)Z + Q) u = ZᵀW(I − S)y. Where S
+    sees observations only through their sums over its finest levels, it is applied to those units.
+    """
+
+    def __init__(self, model: MixedModel, weights: Array, parameters: Parameters) -> None:
+        from scipy import sparse
+
+        nesting, blocks, length = model.nesting, dict(enumerate(model.blocks)), len(weights)
+        tiers, self._units = _indexed(model, nesting.tiers), np.arange(length)
+        if nesting.banded is None and all(block.loading is None for block in tiers.values()):
+            self._units = tiers[nesting.tiers[0]].codes
+            first = first_rows(self._units)
+            blocks |= {at: block.take(first) for at, block in tiers.items()}
+        totals = sum_by(self._units, weights)
+        self._weights, self._totals = weights, np.where(totals > 0, totals, 1.0)
+        self._tree = TreeSolver(blocks, nesting, totals, parameters.blocks)
+
+        self._crossed = stack = Stack(model, nesting.crossed)
+        crossed = _indexed(model, nesting.crossed)
+        places = {at: block.codes + stack.places[at].start for at, block in crossed.items()}
+        entries = np.concatenate([block.loaded(weights) for block in crossed.values()])
+        pairs = np.tile(self._units, len(places)), np.concatenate(list(places.values()))
+        self._meetings = sparse.coo_array((entries, pairs), (len(totals), stack.size)).tocsr()
+        self._diagonal = np.concatenate(
+            [block.information(weights) + block.precision(parameters.blocks[at]) for at, block in crossed.items()]
+        )
+        self._between = sparse.csr_array((stack.size, stack.size))
+        for one, other in combinations(crossed, 2):
+            entries = crossed[one].loaded(crossed[other].loaded(weights))
+            meet = sparse.coo_array((entries, (places[one], places[other])), self._between.shape)
+            self._between = self._between + meet.tocsr()
+
+    def smooth(self, values: Array) -> Effects:
+        """The effects for each row of `values`."""
+        weighted = self._weights * values
+        sums = level_sums(weighted, self._units, len(self._totals))
+        absorbed = self._tree.smooth(sums / self._totals).fitted @ self._meetings
+        crossed = self._conjugate_gradients(self._crossed.collect(weighted) - absorbed)
+        tree = self._tree.smooth((sums - crossed @ self._meetings.T) / self._totals)
+        fitted = tree.fitted.take(self._units, axis=1) + self._crossed.expand(crossed, len(self._weights))
+        return Effects(tree.blocks | self._crossed.split(crossed), fitted)
+
+    def _times(self, crossed: Array) -> Array:
+        absorbed = self._tree.smooth(crossed @ self._meetings.T / self._totals).fitted @ self._meetings
+        product: Array = self._diagonal * crossed + crossed @ self._between + crossed @ self._between.T - absorbed
+        return product
+
+    def _conjugate_gradients(self, sums: Array) -> Array:
+        """For every row of `sums` at once, preconditioned by the diagonal."""
+        solution, residual = np.zeros_like(sums), sums.copy()
+        direction = residual / self._diagonal
+        size = _dots(residual, direction)
+        enough = _TOLERANCE**2 * size
+        for _ in range(_STEPS_PER_LEVEL * len(self._diagonal)):
+            if not (live := size > enough).any():
+                return solution
+            image = self._times(direction)
+            step = np.divide(size, _dots(direction, image), out=np.zeros_like(size), where=live)
+            solution += step * direction
+            residual -= step * image
+            before, size = size, _dots(residual, residual / self._diagonal)
+            direction = residual / self._diagonal + size / np.where(live, before, np.inf) * direction
+        raise NotConvergedError("the crossed effects")
+
+
+def _dots(first: Array, second: Array) -> Array:
+    dots: Array = np.sum(first * second, axis=1, keepdims=True)
+    return dots
+
+
+class Propagation:
+    """Belief propagation. It keeps what depends on the levels alone, and so serves all weights and parameters."""
+
+    def __init__(self, model: MixedModel) -> None:
+        self._blocks = {at: block for at, block in enumerate(model.blocks) if at not in model.nesting.dense}
+        self._indexed = _indexed(model, list(self._blocks))
+        self._nestings = [model.nesting]
+        while left := self._nestings[-1].crossed:
+            self._nestings.append(Nesting.of({at: self._blocks[at] for at in left}))
+
+    def trees(self, weights: Array, parameters: Parameters) -> tuple[list[TreeSolver], Array, dict[int, BlockVariance]]:
+        """Each tree with the others as noise; its variance at each observation, left out; and the blocks' variances."""
+        left_out = np.zeros((len(self._nestings), len(weights)))
+        trees, variances = dict[int, TreeSolver](), dict[int, BlockVariance]()
+        for _, tree in product(range(_SWEEPS), range(len(self._nestings))):
+            left_out[tree] = 0
+            softened = weights / (1 + weights * left_out.sum(axis=0))
+            trees[tree] = self._solver(tree, softened, parameters)
+            found = trees[tree].variances()
+            variances |= found.blocks
+            left_out[tree] = found.fitted / np.maximum(1 - softened * found.fitted, _LEAST_LEFT)
+        return list(trees.values()), left_out, variances
+
+    def variances(self, weights: Array, parameters: Parameters) -> PosteriorVariances:
+        """Those of all but the dense blocks, were those known."""
+        _, left_out, variances = self.trees(weights, parameters)
+        total = left_out.sum(axis=0)
+        for _, ((tree, at), meetings) in product(range(_CORRECTIONS), self._meetings.items()):
+            inflation = 1 + weights * (total - left_out[tree])
+            for other, pairs in meetings:
+                block = self._indexed[other]
+                prior = block.precision(parameters.blocks[other])
+                inflation += _repeated(block.loaded(block.loaded(weights)), pairs, block.codes, variances[other], prior)
+            variances[at] = self._solver(tree, weights / inflation, parameters).variances().blocks[at]
+        return PosteriorVariances(variances, total / (1 + weights * total), {})
+
+    def _solver(self, tree: int, weights: Array, parameters: Parameters) -> TreeSolver:
+        return TreeSolver(self._blocks, self._nestings[tree], weights, parameters.blocks)
+
+    @cached_property
+    def _meetings(self) -> dict[tuple[int, int], list[tuple[int, Rows]]]:
+        """For a tree's block, each block of another tree whose levels it meets twice, with a code for each pair."""
+        places = [(tree, at) for tree, nesting in enumerate(self._nestings) for at in nesting.tiers]
+        meetings: dict[tuple[int, int], list[tuple[int, Rows]]] = {}
+        for first, second in combinations(places, 2):
+            if first[0] == second[0]:
+                continue
+            pairs = combined(self._indexed[first[1]].codes, self._indexed[second[1]].codes)
+            if pairs.max() + 1 < len(pairs):
+                meetings.setdefault(first, []).append((second[1], pairs))
+                meetings.setdefault(second, []).append((first[1], pairs))
+        return meetings
+
+
+def _repeated(weights: Array, pairs: Rows, codes: Rows, posterior: BlockVariance, prior_precision: Array) -> Array:
+    """A level that is met m times is one draw of noise and not m, so its variance counts m − 1 times more."""
+    together = np.bincount(pairs, weights)[pairs]
+    elsewhere = 1 - together / np.maximum(np.bincount(codes, weights), TINY)[codes]
+    learned = 1 / posterior.diagonal - prior_precision
+    excess: Array = (together - weights) / (prior_precision[codes] + elsewhere * learned[codes])
+    return excess

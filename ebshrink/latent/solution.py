@@ -1,0 +1,182 @@
+"""The mixed model solved at given parameters.
+
+It answers four questions: the posterior of the effects, each observation's part with its own data left out, what new
+rows need (`prediction.py` puts that to use), and joint draws. It also gives the slope and curvature of the restricted
+likelihood, by which `variances.py` learns the parameters.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ebshrink.latent.blocks import (
+    TINY,
+    Directions,
+    Effects,
+    Indexed,
+    MixedModel,
+    Normals,
+    Observations,
+    Parameters,
+    PosteriorVariances,
+    Solver,
+    SolverType,
+)
+from ebshrink.latent.direct import DirectSolver
+from ebshrink.latent.iterative import iterative_solver
+from ebshrink.numerics.blocks import in_blocks
+from ebshrink.numerics.types import Array, Rows
+
+_LEAST_LEFT = 1e-12  # of 1 − leverage, for an observation that alone determines a coefficient
+_MOST_FACTORED_FOR_DRAWS = 4000  # crossed levels; such a matrix takes 128 MB
+_MOST_EXACT_MOVES = 500_000  # numbers in the crossed levels' directions; they take 10 MB in a stored model
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Every variance here is a multiple of `noise`, which is σ²."""
+
+    model: MixedModel
+    data: Observations
+    parameters: Parameters
+    solver_type: SolverType = DirectSolver
+
+    @cached_property
+    def weights(self) -> Array:
+        """1/(noise variance + own variance)."""
+        return self.data.weights / (1 + self.data.weights * self.parameters.own)
+
+    @cached_property
+    def solver(self) -> Solver:
+        """The factored equations."""
+        return self.solver_type(self.model, self.weights, self.parameters)
+
+    @cached_property
+    def means(self) -> Effects:
+        """The posterior means, as vectors. `fitted` leaves out the observations' own effects."""
+        blocks, fitted = self.solver.solve(self.data.y[None], pulled=True)
+        return Effects({at: effects[0] for at, effects in blocks.items()}, fitted[0])
+
+    @cached_property
+    def variances(self) -> PosteriorVariances:
+        """The posterior variances."""
+        return self.solver.variances()
+
+    @cached_property
+    def left_out(self) -> tuple[Array, Array]:
+        """The mean and variance of each `fitted` value given the other observations alone (Craven and Wahba 1979)."""
+        variance = self.variances.fitted
+        left = np.maximum(1 - self.weights * variance, _LEAST_LEFT)
+        return self.data.y - (self.data.y - self.means.fitted) / left, variance / left
+
+    def own_precisions(self, at: int) -> Array:
+        """The diagonal of ZᵀPZ for a block of independent effects: the precision of each one's unshrunk estimate,
+        when the others' prior counts as noise."""
+        prior = self.model.blocks[at].precision(self.parameters.blocks[at])
+        return (1 - self.variances.blocks[at].diagonal * prior) * prior
+
+    def variances_about_mean(self, at: int) -> Array:
+        """Those of an indexed block's effects, less that of their mean, which an intercept takes up.
+
+        With few levels that is most of each one's variance. None is put under what it would be with all else known.
+        """
+        block, (prior,) = self.model.blocks[at], self.parameters.blocks[at]
+        assert isinstance(block, Indexed)
+        least = (1 - 1 / block.size) / (1 / prior + block.information(self.weights))
+        variances: Array = np.maximum(self.variances.blocks[at].diagonal - prior / block.size, least)
+        return variances
+
+    def contrast_variances(self, at: int, contrasts: Array) -> Array:
+        """The posterior variance of each row of contrasts among a block's independent effects."""
+        block = self.model.blocks[at]
+        scaled = contrasts / block.precision(self.parameters.blocks[at])
+        variances: Array = np.vecdot(contrasts, scaled - self.solver.solve(block.expand(scaled)).blocks[at])
+        return variances
+
+    def directions(self, kept: Sequence[Rows]) -> Directions:
+        """The posterior covariance of the `kept` effects: exact, unless that would take too many numbers."""
+        if self.solver_type is DirectSolver and self.model.crossed_size * sum(map(len, kept)) > _MOST_EXACT_MOVES:
+            return replace(self, solver_type=iterative_solver(self.model)).solver.directions(kept)
+        return self.solver.directions(kept)
+
+    def posterior_errors(self, order: Rows, count: int, random: np.random.Generator) -> Array:
+        """`count` joint draws of each observation's true value less its estimate.
+
+        Data are simulated from the model and fitted again (Durbin and Koopman 2002). Random numbers are dealt to the
+        observations in `order`.
+        """
+        place, weights, own = np.argsort(order), self.data.weights, self.parameters.own
+        normals = Normals(
+            lambda: random.standard_normal((count, len(place))).take(place, axis=1),
+            lambda size: random.standard_normal((count, size)),
+        )
+        truth = np.sqrt(own) * normals.for_observations()
+        for block, parameters in zip(self.model.blocks, self.parameters.blocks, strict=True):
+            truth += block.simulate(parameters, normals)
+        y = truth + normals.for_observations() / np.sqrt(np.where(weights > 0, weights, 1))
+        fitted = self._solver_for_draws.solve(y).fitted
+        errors: Array = truth - fitted - own * self.weights * (y - fitted)
+        return errors
+
+    @cached_property
+    def _solver_for_draws(self) -> Solver:
+        """Thousands of draws repay factoring equations that a fit is quicker to solve by iteration."""
+        if self.solver_type is DirectSolver or self.model.crossed_size > _MOST_FACTORED_FOR_DRAWS:
+            return self.solver
+        return DirectSolver(self.model, self.weights, self.parameters)
+
+    @cached_property
+    def _projected(self) -> Array:
+        """Py, where P is the precision of y once the fixed coefficients are integrated out."""
+        return self.weights * (self.data.y - self.means.fitted)
+
+    @property
+    def _residual_df(self) -> float:
+        return float(np.count_nonzero(self.data.weights) - self.model.fixed_size + (self.data.df or 0))
+
+    @cached_property
+    def noise(self) -> float:
+        """σ²: 1 if it is known, or else the penalised sum of squares over its degrees of freedom."""
+        if self.data.df is None:
+            return 1.0
+        squares = (self.data.y - self.means.fitted) @ self._projected + self.data.squares
+        for at, block in enumerate(self.model.blocks):
+            squares += block.penalty(self.parameters.blocks[at], self.means.blocks[at])
+        return max(float(squares) / self._residual_df, TINY)
+
+    def score_and_information(self) -> tuple[Array, Array]:
+        """Of the logarithms of the parameters, in the order of `MixedModel.flatten`, without the dense blocks'.
+
+        The information is the average information (Gilmour, Thompson and Cullis 1995), divided by the ratio of each
+        block's squared size to its effective degrees of freedom. That makes it the expected information of a balanced
+        design, where one step of scoring is exact.
+        """
+        scores, ratios, variates = [], [], []
+        for at, (block, parameters) in enumerate(zip(self.model.blocks, self.parameters.blocks, strict=True)):
+            score, ratio = block.scores(parameters, self.means.blocks[at], self.variances.blocks[at], self.noise)
+            scores.append(score)
+            ratios.append(ratio)
+            variates += block.variates(parameters, self.means.blocks[at])
+        if self.model.own:
+            variates.append(self.parameters.own * self._projected)
+            own_squares = variates[-1] @ self._projected / self.noise
+            df = self.parameters.own * float(self.weights @ (1 - self.weights * self.variances.fitted))
+            scores.append(np.array([(own_squares - df) / 2]))
+            ratios.append(np.array([own_squares / max(df, TINY)]))
+        information = self._average_information(np.array(variates).reshape(len(variates), len(self.weights)))
+        scale = np.clip(np.concatenate(ratios), 1e-6, 1e6) ** -0.5
+        return np.concatenate(scores), (information + information.T) / 2 * np.outer(scale, scale)
+
+    def _average_information(self, variates: Array) -> Array:
+        """vᵀPv′/2σ² for each pair of variates, less what estimating σ² takes."""
+
+        def products(rows: slice) -> list[Array]:
+            return [self.weights * (variates[rows] - self.solver.solve(variates[rows]).fitted) @ variates.T]
+
+        information = in_blocks(products, *variates.shape)[0] / (2 * self.noise)
+        if self.data.df is not None:
+            squares = variates @ self._projected / self.noise
+            information -= np.outer(squares, squares) / (2 * self._residual_df)
+        return information

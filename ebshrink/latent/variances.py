@@ -1,0 +1,242 @@
+"""Learning the parameters of all the blocks: by restricted maximum likelihood, or under one hyperprior.
+
+The hyperprior gives each sd a broad density of the half-Cauchy kind (Gelman 2006). The fit is the posterior mode of the
+logarithms, which is never at 0 (Chung et al. 2013). A dense block has too few effects for a mode to stand for its
+posterior, so its variance is averaged over instead.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ebshrink.latent.blocks import Dense, Fixed, MixedModel, Observations, Parameter, Parameters, SolverType
+from ebshrink.latent.direct import DirectSolver
+from ebshrink.latent.solution import Solution
+from ebshrink.numerics.types import Array, Mask
+from ebshrink.priors.ridge import ridge_variance
+
+# Near 0 the hyperprior is flat in these powers of a variance. With the second, 5 parents get about the t interval.
+REML, FOR_ESTIMATES, FOR_INTERVALS = 0.0, 0.25, 0.75
+MODE_TOLERANCE = 0.05  # standard errors
+
+_LEAST_OWN_POWER = 0.5  # so that the observations' own variance is not given up to the blocks
+_FLOOR = 1e-9  # stands in for a variance of 0, as a multiple of a precise observation's
+_WIDEST_RATIO = 1e11  # of a variance to an observation's, beyond which the equations cannot be factored
+_ROUNDOFF = 1e-24  # of the squares between observations; squares within them that are no larger are 0
+_BROAD = 10.0  # the hyperprior turns down at this multiple of the variance of all the data
+_LEAST_COLUMN_VARIANCE = 0.01  # a column that varies less than this is not expected to make up for it by its slope
+_SETTLED = 0.1  # an sd of a log variance that adds under 1% to any posterior variance
+_WIDEST_LOG_SD = 1.5  # of a variance, beyond which the normal approximation says more than it knows
+_OPTIMISM = 0.5  # what fitting a parameter adds to a log-likelihood, on average, when it is not needed
+
+Refresh = Callable[[Solution], tuple[Observations, float]]
+Moments = Callable[[Solution], tuple[Array, Array]]
+
+
+class MixedFit(NamedTuple):
+    """The solution at the learned parameters, and how well those are known."""
+
+    solution: Solution
+    reported: Parameters  # with 0 for each variance that ended on its floor
+    scored: Mask  # the parameters of all but the dense blocks
+    information: Array  # of those ones' logarithms, the hyperprior's included
+    is_variance: Mask
+    converged: bool
+
+
+def fit_mixed(
+    model: MixedModel,
+    data: Observations,
+    *,
+    power: float = REML,
+    natural_variance: float = np.inf,
+    start: Parameters | None = None,
+    steps: int = 200,
+    tolerance: float = 1e-6,
+    refresh: Refresh | None = None,
+    solver: SolverType = DirectSolver,
+    unexplained: int | None = None,
+) -> MixedFit:
+    """Fisher scoring, until a step is under `tolerance` standard errors or `steps` have been taken.
+
+    The hyperprior turns down no later than at `natural_variance`, such as 1 for log odds. `start` may lack the last
+    blocks, or have an empty array for any. `refresh` replaces the data after each step, and says by how many standard
+    errors they moved. What dense blocks explain is weighed against the variance of the `unexplained` block, or else
+    the own variance.
+    """
+    by_block, own = _parameters(model, data, power, natural_variance)
+    like = Parameters(tuple(np.zeros(len(each)) for each in by_block))
+    listed = np.array([*(each for block in by_block for each in block), *own]).reshape(-1, len(Parameter._fields))
+    ridges = {
+        at: float(np.sum(block.columns[data.weights > 0].var(axis=0) + _LEAST_COLUMN_VARIANCE))
+        for at, block in enumerate(model.blocks)
+        if isinstance(block, Dense) and not isinstance(block, Fixed)
+    }
+    scored = np.array([at not in ridges for at, each in enumerate(by_block) for _ in each] + [True] * model.own, bool)
+    first, lowest, highest, prior_median, prior_power, longest, is_variance = listed.T
+    given = model.flatten(_filled(start, like))
+    values = np.clip(np.where(given > 0, given, first), lowest, highest)
+    allowed, last, step = longest, np.zeros(len(values)), np.zeros(len(values))
+    information, converged = np.eye(scored.sum()), False
+    for taken in range(steps + 1):
+        solution = Solution(model, data, model.unflatten(values, like), solver)
+        if taken == steps:
+            break
+        score, information = solution.score_and_information()
+        if power:
+            share = (values / (values + prior_median))[scored]
+            score = score + prior_power[scored] * (1 - 2 * share)
+            information = information + np.diag(prior_power[scored] * np.maximum(1 - 2 * share**2, 0.5))
+        limits = np.log([lowest / values, highest / values])
+        step[scored] = _bounded_step(score, information, *np.expm1(np.clip(limits, -longest, longest))[:, scored])
+        step[~scored], ridges_moved = _ridge_steps(solution, ridges, unexplained)
+        data, data_moved = refresh(solution) if refresh else (data, 0.0)
+        moved, leaving_floor = abs(float(step[scored] @ score)) ** 0.5, step[scored].max(initial=0) > 1
+        if converged := bool(max(moved, ridges_moved, data_moved) < tolerance and not leaving_floor):
+            break
+        # There is no likelihood to search along, so a parameter that turns back is allowed shorter steps.
+        turned = np.log1p(step) * last < -(last**2) / 2
+        allowed = np.where(turned, np.abs(last) / 2, np.minimum(1.5 * allowed, longest))
+        bounds = np.expm1(np.clip(limits, -allowed, allowed))
+        if (allowed < longest)[scored].any():
+            step[scored] = _bounded_step(score, information, *bounds[:, scored])
+        step[~scored] = np.clip(step, *bounds)[~scored]
+        last, values = np.log1p(step), values * (1 + step)
+    reported = model.unflatten(np.where((values < 100 * lowest) & (is_variance > 0), 0, values), like)
+    return MixedFit(solution, reported, scored, information, is_variance > 0, converged)
+
+
+def _ridge_steps(solution: Solution, ridges: dict[int, float], unexplained: int | None) -> tuple[list[float], float]:
+    """The relative change in each of these blocks' variances, and by how many sds that moves their coefficients.
+
+    `ridges` gives the total variance of each block's columns.
+    """
+    model, parameters, steps, moved = solution.model, solution.parameters, [], 0.0
+    left, count = parameters.own, int(np.count_nonzero(solution.weights))
+    if unexplained is not None:
+        left, count = parameters.blocks[unexplained][0], model.blocks[unexplained].size
+    left += count / solution.data.weights.sum() / 4  # a variance far under the noise could not be told from 0
+    for at, column_variance in ridges.items():
+        (before,) = parameters.blocks[at]
+        variances, axes = np.linalg.eigh(solution.variances.covariances[at])
+        variances = np.maximum(variances, before / _WIDEST_RATIO)
+        scores = solution.means.blocks[at] @ axes / variances / np.sqrt(solution.noise)
+        information = np.maximum(1 / variances - 1 / before, 0)
+        after = ridge_variance(scores, information, left / column_variance)
+        changes = 1 / (information + 1 / after) / variances - 1
+        steps.append(after / before - 1)
+        moved = max(moved, float(np.abs(changes * np.sqrt(variances * (scores**2 + information))).max(initial=0)))
+    return steps, moved
+
+
+def _filled(start: Parameters | None, zeros: Parameters) -> Parameters:
+    if start is None:
+        return zeros
+    given = dict(enumerate(start.blocks))
+    blocks = (given[at] if len(given.get(at, ())) == len(each) > 0 else each for at, each in enumerate(zeros.blocks))
+    return Parameters(tuple(blocks), start.own)
+
+
+def _parameters(
+    model: MixedModel, data: Observations, power: float, natural: float
+) -> tuple[list[list[Parameter]], list[Parameter]]:
+    """Each block's parameters, and any own variance, on the scale of these data."""
+    seen = data.weights > 0
+    y, weights, sigma2 = data.y[seen], data.weights[seen], 1.0
+    if data.df is not None:
+        between = float(np.mean(weights * (y - y.mean()) ** 2))
+        sigma2 = data.squares / data.df if data.df and data.squares > _ROUNDOFF * between else between / 2 or 1.0
+    noise = 1 / float(weights.mean())
+    even = weights / (1 + weights / np.median(weights))  # so that no one observation counts for most
+    centre = np.average(y, weights=even) if model.fixed_size else 0.0
+    total = max(float(np.average((y - centre) ** 2, weights=even)) / sigma2, noise)
+    excess = max(total - float(np.average(1 / weights, weights=even)), total / 10)
+    # With no own effects to take up the scatter, σ² may be far below its first guess.
+    highest = min(1e4 * total, 100 * natural) if model.own else _WIDEST_RATIO * noise
+    variance = Parameter(min(excess, natural), _FLOOR * noise, highest, min(_BROAD * total, natural), power)
+    count = sum(len(block.parameters(variance)) for block in model.blocks) + model.own
+    variance = variance._replace(start=variance.start / max(count, 1))
+    own = variance._replace(
+        lowest=max(variance.lowest, total / _WIDEST_RATIO), prior_power=max(power, _LEAST_OWN_POWER)
+    )
+    return [block.parameters(variance) for block in model.blocks], [own] * model.own
+
+
+def _bounded_step(score: Array, information: Array, lowest: Array, highest: Array) -> Array:
+    """The step within its limits that does most for the quadratic model, by the method of active sets."""
+    scale = np.sqrt(np.maximum(np.diagonal(information), 1e-30))
+    curvature = information / np.outer(scale, scale)
+    curvature += (1e-8 - min(np.linalg.eigvalsh(curvature).min(initial=0), 0)) * np.eye(len(score))
+    slope, lowest, highest = score / scale, lowest * scale, highest * scale
+    step, free = np.zeros(len(score)), np.ones(len(score), dtype=bool)
+    for _ in range(5 * len(score)):
+        move = np.zeros(len(score))
+        move[free] = np.linalg.solve(curvature[np.ix_(free, free)], (slope - curvature @ step)[free])
+        room = np.divide(np.where(move > 0, highest, lowest) - step, move, out=np.ones(len(move)), where=move != 0)
+        step += min(room.min(), 1) * move
+        if room.min() < 1:
+            free[room.argmin()] = False
+            continue
+        inward = np.where(free, 0, (slope - curvature @ step) * np.sign(lowest + highest - 2 * step))
+        if inward.max() <= 0:
+            break
+        free[inward.argmax()] = True
+    bounded: Array = np.clip(step, lowest, highest) / scale
+    return bounded
+
+
+def uncertain_axes(fit: MixedFit) -> Array:
+    """Steps of one sd along each axis of the posterior of the parameters' logarithms."""
+    precisions, axes = np.linalg.eigh(fit.information)
+    steps = np.zeros((len(precisions), len(fit.scored)))
+    steps[:, fit.scored] = (axes / np.sqrt(np.maximum(precisions, _WIDEST_LOG_SD**-2))).T
+    return steps
+
+
+def kass_steffey_correction(middle: Solution, steps: Sequence[Array] | Array, moments: Moments) -> Array | float:
+    """What the parameters' uncertainty adds to a posterior variance (Kass and Steffey 1989), by steps each way."""
+    model = middle.model
+    added: Array | float = 0.0
+    for step in (step for step in steps if np.abs(step).max() >= _SETTLED):
+        moved = (model.flatten(middle.parameters) * np.exp(sign * step) for sign in (1, -1))
+        above, below = (moments(replace(middle, parameters=model.unflatten(x, middle.parameters))) for x in moved)
+        widening = np.maximum((above[1] + below[1]) / 2 - moments(middle)[1], 0)
+        added = added + ((above[0] - below[0]) / 2) ** 2 / middle.noise + widening
+    return added
+
+
+def shrink_variances_by_loo_evidence(fit: MixedFit) -> MixedFit:
+    """Scale the variances of levels and series by the chance that there are any, and give the rest to the own effects.
+
+    The evidence is the gain in leave-one-out log density (Geisser and Eddy 1979), halved since that counts each pair
+    of observations twice, and less the gain that fitting so many parameters gives on pure noise.
+    """
+    solution = fit.solution
+    model, parameters = solution.model, solution.parameters
+    dense, tested = model.nesting.dense, np.append(fit.scored[:-1], False)
+    if not tested.any():
+        return fit
+    values, scaled = model.flatten(parameters), tested & fit.is_variance
+    start = Parameters(tuple(parameters.blocks[at] for at in dense), parameters.own + values[scaled].sum())
+    columns_alone = replace(model, blocks=tuple(model.blocks[at] for at in dense))
+    flat = fit_mixed(
+        columns_alone, solution.data, power=FOR_ESTIMATES, start=start, steps=2, tolerance=MODE_TOLERANCE
+    ).solution
+    evidence = (_loo_log_density(solution) - _loo_log_density(flat)) / 2 - _OPTIMISM * tested.sum()
+    if (chance_of_none := float(expit(-evidence))) < 1e-6:
+        return fit
+    chance = max(1 - chance_of_none, 1e-3)
+    values[scaled] *= chance
+    values[-1] = chance * parameters.own + chance_of_none * flat.parameters.own
+    shrunk = model.unflatten(values, parameters)
+    return fit._replace(solution=replace(solution, parameters=shrunk), reported=shrunk)
+
+
+def _loo_log_density(solution: Solution) -> float:
+    seen = solution.weights > 0
+    mean, variance = (each[seen] for each in solution.left_out)
+    variance = variance + 1 / solution.weights[seen]
+    return -float(np.sum((solution.data.y[seen] - mean) ** 2 / variance + np.log(variance))) / 2

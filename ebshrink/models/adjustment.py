@@ -1,0 +1,291 @@
+"""A learned adjustment, which turns any group's rows into statistics at the mix of the table that it was learned on.
+
+A row's score is what its adjusters add to its group's level, on the link scale. Scores average 0 over that table.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ebshrink.latent.prediction import NewRows
+from ebshrink.latent.rows import LEAST_VARIANCE, CaseRows, Evidence, Link, unit_moments
+from ebshrink.likelihoods.binomial import Binomial
+from ebshrink.likelihoods.counts import Counts
+from ebshrink.likelihoods.groups import Groups
+from ebshrink.likelihoods.normal import Measurements
+from ebshrink.numerics.codes import combined, first_rows, sum_by
+from ebshrink.numerics.types import Array, Rows
+from ebshrink.terms.adjusters import Adjusters
+from ebshrink.terms.base import Attributes, FittedTerm, check
+from ebshrink.terms.levels import Levels
+from ebshrink.terms.mundlak import MixAxes
+
+_MOST_STEPS, _TOLERANCE = 100, 1e-7
+_GRID_POINTS, _FARTHEST_SCORE = 256, 20.0
+
+
+def link_of(groups: Groups, rows: CaseRows) -> Link:
+    """Rows with expected chances have binary noise, though their groups are ratios."""
+    if rows.offset is not None:
+        return Binomial(np.zeros(0), np.zeros(0))
+    return groups.likelihood(None) if isinstance(groups, Counts) else None
+
+
+def link_name(link: Link) -> str:
+    """The name that a likelihood gives its link."""
+    return link.link if link else "value"
+
+
+def mix_sizes(link: Link, rows: CaseRows) -> Array:
+    """How many draws each group's mix is the mean of: rows or trials. A mix of exposures is taken as exact."""
+    if link is None:
+        return rows.by_group(rows.rows)
+    return rows.by_group(rows.weight) if np.isfinite(link.support[1]) else np.full(rows.groups, np.inf)
+
+
+@dataclass(frozen=True)
+class ScoreDistribution:
+    """The rows' scores over the whole table, on a grid."""
+
+    scores: Array
+    shares: Array
+
+    def __post_init__(self) -> None:
+        check(self.scores.shape == self.shares.shape and self.shares.min(initial=0) >= 0, "the scores do not match")
+        check(self.shares.any(), "the mix of rows is empty")
+
+    @classmethod
+    def of(cls, scores: Array, shares: Array) -> "ScoreDistribution":
+        """Each score is split between its two neighbours on the grid, which keeps the mean."""
+        scores = np.clip(scores, -_FARTHEST_SCORE, _FARTHEST_SCORE)
+        grid = np.linspace(scores.min(), scores.max() + 1e-9, _GRID_POINTS)
+        steps = (scores - grid[0]) / (grid[1] - grid[0])
+        places = np.minimum(steps.astype(np.intp), _GRID_POINTS - 2)
+        beyond = np.minimum(steps - places, 1)
+        split = sum_by(places, shares * (1 - beyond), _GRID_POINTS)
+        split += sum_by(places + 1, shares * beyond, _GRID_POINTS)
+        return cls(grid[split > 0], split[split > 0])
+
+    def value(self, link: Link, level: Array) -> tuple[Array, Array]:
+        """What a group of each level would average on all the table's rows, and the slope of that in the level."""
+        value, slope = np.zeros(len(level)), np.zeros(len(level))
+        for score, share in zip(self.scores, self.shares, strict=True):
+            mean, variance = unit_moments(link, level + score)
+            value += share * mean
+            slope += share * variance
+        return value, slope
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """Everything is on the link scale, in the data's units."""
+
+    link: str
+    factors: tuple[str, ...]  # the names of the categorical adjusters
+    terms: tuple[FittedTerm, ...]  # the `Adjusters`, and then `Levels`
+    average: float  # of the terms' sum over the table
+    pivot: Array  # the columns' means at which the uncertainty in the coefficients does not move a group's value
+    centre: float  # the level of a typical group
+    spread: float  # the variance of the levels
+    noise: float = 1.0  # σ², or 1 for counts
+    distribution: ScoreDistribution | None = None  # for counts; without one, a ratio refers to the group's own rows
+    axes: MixAxes | None = None  # where the mix informs the target; of the columns, and then each `Levels` term
+    mix_slope: float = 0.0  # of a group's level on its mix, in the direction of the score
+    squares_share: float = 1.0  # what multiplies each group's residual squares
+    df_share: float = 1.0  # and their degrees of freedom
+    plain_sigma: float | None = None  # the sd of a group's rows as they stand
+
+    def __post_init__(self) -> None:
+        check(all(isinstance(term, Levels) for term, _ in self.terms[1:]), "an adjustment has a term for groups")
+        columns = len(self.adjusters.sources)
+        check(len(self.pivot) == len(self.terms[0].effects.means) == columns, "the coefficients do not match")
+        check(min(self.noise, self.squares_share, self.df_share) > 0 <= self.spread, "an adjustment is out of range")
+        adjusts_counts = self.link != "value" and bool(self.factors or self.adjusters.units.size)
+        check((self.distribution is not None) == adjusts_counts, "the mix of rows is misplaced")
+
+    @property
+    def adjusters(self) -> Adjusters:
+        term = self.terms[0].term
+        check(isinstance(term, Adjusters), "an adjustment has no adjusters")
+        assert isinstance(term, Adjusters)
+        return term
+
+
+class _Pairs(NamedTuple):
+    """The levels of one term that each group meets. An error in a level is shared by all the group's rows of it."""
+
+    pair: Rows  # for each entry
+    group: Rows  # for each pair
+    variance: Array  # for each pair
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredRows:
+    """Some groups' rows under an adjustment. `plain` are the groups' statistics as they stand."""
+
+    adjustment: Adjustment
+    plain: Groups
+    rows: CaseRows
+    attributes: Attributes
+
+    @cached_property
+    def link(self) -> Link:
+        return link_of(self.plain, self.rows)
+
+    @cached_property
+    def columns(self) -> Array:
+        """Columns × entries."""
+        return self.adjustment.adjusters.columns(self.attributes)
+
+    @cached_property
+    def _levels(self) -> list[NewRows]:
+        return [term.design(self.attributes) for term, _ in self.adjustment.terms[1:]]
+
+    @cached_property
+    def level_effects(self) -> Array:
+        """Terms × entries."""
+        effects = np.zeros((len(self._levels), len(self.rows)))
+        for row, new, (_, kept) in zip(effects, self._levels, self.adjustment.terms[1:], strict=True):
+            row[:] = new.design.expand(kept.means) if kept.means.size else 0.0
+        return effects
+
+    @cached_property
+    def adjusters_scores(self) -> Array:
+        """What each entry's adjusters add to its group's level."""
+        adjustment = self.adjustment
+        scores: Array = adjustment.terms[0].effects.means @ self.columns + self.level_effects.sum(axis=0)
+        return scores - adjustment.average
+
+    @cached_property
+    def scores(self) -> Array:
+        """With its expected chance, if it has one."""
+        return self.adjusters_scores if self.rows.offset is None else self.adjusters_scores + self.rows.offset
+
+    def expected(self) -> Array:
+        """What a typical group would score on each group's rows."""
+        rows = self.rows
+        total = rows.by_group(rows.weight * unit_moments(self.link, self.adjustment.centre + self.scores)[0])
+        size = rows.by_group(rows.weight) if rows.offset is None else self.plain.size
+        return total / np.where(size > 0, size, np.nan)
+
+    @cached_property
+    def mix(self) -> Array | None:
+        """See `MixAxes.mix`."""
+        if (axes := self.adjustment.axes) is None:
+            return None
+        means = self.rows.means(np.vstack([self.columns, self.level_effects]).T)
+        return axes.mix(means, mix_sizes(self.link, self.rows))
+
+    def evidence(self) -> Evidence:
+        """For groups that the adjustment was not learned from, or that had little to do with it.
+
+        Rows that share an uncertain level are discounted, which for one such term is generalised least squares.
+        """
+        adjustment, rows, pairs = self.adjustment, self.rows, self._pairs
+        level = likely = adjustment.centre + (
+            np.zeros(rows.groups) if self.mix is None else adjustment.mix_slope * self.mix[:, 0]
+        )
+        uncertainty = np.sum([each.variance[each.pair] for each in pairs], axis=0) if pairs else None
+        for _ in range(_MOST_STEPS):
+            mean, variance = unit_moments(self.link, level[rows.group] + self.scores, uncertainty)
+            weight = rows.weight * variance / adjustment.noise
+            kept = weight / (1 + sum((x.variance * np.bincount(x.pair, weight))[x.pair] for x in pairs))
+            total, scatter = rows.by_group(kept), rows.by_group(kept * (kept / weight))
+            for each in pairs:
+                scatter += sum_by(each.group, each.variance * np.bincount(each.pair, kept) ** 2, rows.groups)
+            scale = total / np.where(scatter > 0, scatter, 1.0)
+            evidence = Evidence(level, scale * rows.by_group(kept * (rows.value - mean) / variance), scale * total)
+            if self.link is None:
+                break
+            # The quadratic is taken under a prior somewhat wider than the learned one, so that it suits outliers too.
+            precision = 1 / (adjustment.spread + 0.25)
+            step = (evidence.score - precision * (level - likely)) / (evidence.information + precision)
+            if np.abs(step).max(initial=0) < _TOLERANCE:
+                break
+            level = level + step / np.maximum(np.abs(step), 1)
+        return evidence.widened(self.variance_from_slopes(kept))
+
+    def variance_from_slopes(self, weight: Array) -> Array:
+        """What the uncertainty in the coefficients adds to the variance of each group's level."""
+        gaps = self.rows.means(self.columns.T, weight) - self.adjustment.pivot
+        variance: Array = np.sum((gaps @ self.adjustment.terms[0].effects.moves.T) ** 2, axis=1)
+        return variance
+
+    def groups(self, evidence: Evidence) -> Groups:
+        """Statistics of the same family as the plain ones, that say what the evidence says."""
+        adjustment, plain, rows = self.adjustment, self.plain, self.rows
+        if isinstance(plain, Measurements):
+            with np.errstate(divide="ignore"):
+                unit_se = 1 / np.sqrt(evidence.information * adjustment.noise)
+            return replace(
+                plain,
+                mean=evidence.estimate,
+                unit_se=unit_se,
+                squares=adjustment.squares_share * self.residual_squares(),
+                squares_df=adjustment.df_share * np.maximum(rows.by_group(rows.rows) - 1, 0),
+                lowest=None,
+                highest=None,
+            )
+        assert isinstance(plain, Counts)
+        mean, variance = unit_moments(self.link, evidence.level[rows.group] + self.scores)
+        information = rows.weight * variance
+        if adjustment.distribution:
+            value, slope = adjustment.distribution.value(self.link, evidence.level)
+        else:
+            value, slope = rows.by_group(rows.weight * mean) * plain.step, rows.by_group(information) * plain.step
+        pearson = rows.squares((rows.value - mean) / variance, information)
+        return _equivalent_counts(plain, evidence, value, slope, pearson)
+
+    def residual_squares(self) -> Array:
+        """Each group's, about its own mean, and without the share of them that its uncertain levels should add."""
+        adjustment, rows = self.adjustment, self.rows
+        squares = rows.squares(rows.value - self.scores, rows.weight)
+        if rows.scatter is not None:
+            contrast = np.append(adjustment.terms[0].effects.means, -1) @ adjustment.adjusters.embedding()
+            squares += np.maximum(rows.by_group(rows.scatter @ contrast @ contrast), 0)
+        total, noise = rows.by_group(rows.weight), adjustment.noise * np.maximum(rows.by_group(rows.rows) - 1, 0)
+        expected = noise.copy()
+        for each in self._pairs:
+            weight = np.bincount(each.pair, rows.weight)
+            expected += sum_by(each.group, each.variance * weight * (1 - weight / total[each.group]), rows.groups)
+        return squares * (noise / np.where(noise > 0, expected, 1.0))
+
+    @cached_property
+    def _pairs(self) -> list[_Pairs]:
+        pairs = []
+        for new, (term, kept) in zip(self._levels, self.adjustment.terms[1:], strict=True):
+            assert isinstance(term, Levels)
+            variances = new.variance + (new.design.expand(kept.variances) if kept.means.size else 0.0)
+            if np.any(variances):
+                pair = combined(self.rows.group, self.attributes.codes(term.keys))
+                first = first_rows(pair)
+                pairs.append(_Pairs(pair, self.rows.group[first], np.asarray(variances)[first]))
+        return pairs
+
+
+def _equivalent_counts(plain: Counts, evidence: Evidence, value: Array, slope: Array, pearson: Array) -> Counts:
+    """The count and size whose likelihood has the same score and information, at a true `value` with this `slope`.
+
+    A count cannot leave its range, and one at an end of the range stays there. The score then decides the size.
+    `pearson` is each group's χ² among its rows.
+    """
+    family = plain.likelihood(None)
+    unit_variance, slope = family.unit_variance(value), np.maximum(slope, LEAST_VARIANCE)
+    excess = evidence.score * unit_variance / slope  # count − size × value
+    room = np.where(excess < 0, value, family.support[1] - value)
+    least_size = np.abs(excess) / np.maximum(room, LEAST_VARIANCE)
+    at_an_end = (plain.count == 0) | (plain.count == plain.most)
+    size = np.maximum(np.where(at_an_end, 0, evidence.information * unit_variance / slope**2), least_size)
+    most = replace(plain, size=size).most
+    count = np.where(at_an_end, np.where(plain.count == 0, 0, most), np.clip(size * value + excess, 0, most))
+    equivalent = replace(plain, count=count, size=size)
+    if plain.size_squares is None:
+        return equivalent
+    rate = np.nan_to_num(equivalent.raw)
+    return replace(
+        equivalent,
+        count_squares=count * rate + pearson * family.unit_variance(rate),
+        size_squares=plain.size_squares * (size * plain.step) ** 2,
+    )

@@ -1,0 +1,97 @@
+"""What the model of the rows found, under its columns' names and in their own units, and what the user should check."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ebshrink.likelihoods.normal import Measurements
+from ebshrink.models.groups import LevelEffects
+from ebshrink.models.rows import LearnedMix, RowTable
+from ebshrink.noise.measurements import wild_rows
+from ebshrink.notes import Note
+from ebshrink.numerics.codes import connected_sets, lies_within
+from ebshrink.terms.adjusters import SLOPE_SD, has_few_levels
+
+
+class Coefficient(NamedTuple):
+    """A number's slope, or a level's effect less that of its column's first."""
+
+    column: str
+    level: str | None
+    estimate: float
+    se: float
+
+
+class ShrunkenAdjuster(NamedTuple):
+    """A term with too many levels to list as coefficients, or one of clusters."""
+
+    effects: LevelEffects
+    variance: float
+    within_groups: bool
+
+
+class AdjusterFindings(NamedTuple):
+    """On the link scale."""
+
+    coefficients: list[Coefficient]
+    baselines: dict[str, str]
+    shrunken: list[ShrunkenAdjuster]
+    mix_sd: float  # of what adjusting took off the raw estimates
+    notes: list[Note]
+
+
+def find_adjusters(learned: LearnedMix, numeric: Sequence[str]) -> AdjusterFindings:
+    """A factor with few levels is read as coefficients, whether or not they were shrunk."""
+    table, (_, effects) = learned.scored, learned.adjustment.terms[0]
+    adjusters, keys = learned.adjustment.adjusters, table.attributes.keys
+    coefficients, shrunken, notes, separating = [], [], [], []
+    for (at, level), mean, variance in zip(adjusters.sources, effects.means, effects.variances, strict=True):
+        if level:
+            key = keys[at - len(numeric)]
+            coefficients.append(Coefficient(key.name, key.texts[level], float(mean), float(variance**0.5)))
+        else:
+            unit = adjusters.units[at]
+            coefficients.append(Coefficient(numeric[at], None, float(mean / unit), float(variance**0.5 / unit)))
+        separating += [coefficients[-1].column] * bool(abs(mean) > SLOPE_SD)
+    for at, (term, variance, means, variances, _, within_groups) in enumerate(learned.fitted.levels):
+        key = keys[term.keys[-1]]
+        if len(term.keys) > 1:
+            notes.append(Note("levels_are_clusters", column=key.name))
+        elif has_few_levels(key.codes, table.rows):
+            estimates, errors = (each.tolist() for each in learned.fitted.contrasts(at))
+            coefficients += [
+                Coefficient(key.name, *each) for each in zip(key.texts[1:], estimates, errors, strict=True)
+            ]
+            separating += [key.name] * bool(np.ptp(means) > SLOPE_SD)
+            continue
+        levels, rows = term.listed(table.attributes)
+        labels = table.attributes.labels(term.keys, rows[np.argsort(levels)])
+        shrunken.append(
+            ShrunkenAdjuster(LevelEffects(term.name, labels, means, variances**0.5), variance, within_groups)
+        )
+    notes += _unconnected_sets(learned)
+    if learned.adjustment.link == "logit":  # an effect this large is held finite only by its prior
+        notes += [Note("adjuster_separates", column=name) for name in dict.fromkeys(separating)]
+    first = {key.name: key.texts[0] for key in keys[:-1]}
+    baselines = {each.column: first[each.column] for each in coefficients if each.level is not None}
+    mix_sd = float(np.nanstd(table.plain.raw - learned.groups.raw))
+    return AdjusterFindings(coefficients, baselines, shrunken, mix_sd, notes)
+
+
+def wild_values(table: RowTable) -> list[Note]:
+    """Adjusted groups no longer have their extreme rows, so the notes on those are made from the plain ones."""
+    plain, weights = table.plain, table.robust_weights
+    if not isinstance(plain, Measurements) or weights.min() == 1:
+        return []
+    sd = np.sqrt(weights @ plain.squares / plain.squares_df.sum())
+    return wild_rows(plain, np.flatnonzero(weights < 1), lambda mean: 0 * mean + sd, skewness=0.0)
+
+
+def _unconnected_sets(learned: LearnedMix) -> Iterator[Note]:
+    """Groups that share no level, even through others, can be compared only by assuming their levels alike."""
+    rows = learned.scored.rows
+    for at in learned.adjustment.adjusters.usable_factors:
+        name, codes, _ = learned.scored.attributes.keys[at]
+        if not lies_within(codes, rows.group) and len(sizes := np.bincount(connected_sets(rows.group, codes)[0])) > 1:
+            yield Note("unconnected_sets", column=name, sets=len(sizes), largest=int(sizes.max()), groups=rows.groups)

@@ -1,0 +1,268 @@
+"""Groups that share effects: each group's target is what all the others say about it.
+
+The terms are fitted as one mixed model. Each group's prior is then centred on its shared part with its own data left
+out, and the method fits the prior of what is left, the last level. Everything is on the link scale, in working units.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ebshrink.latent.blocks import MixedModel
+from ebshrink.latent.groups import GroupFit, Sites, as_prior
+from ebshrink.latent.variances import FOR_ESTIMATES, FOR_INTERVALS, REML
+from ebshrink.likelihoods.sample import Sample
+from ebshrink.likelihoods.scale import Scale
+from ebshrink.methods import Method, eb
+from ebshrink.methods.result import MethodResult
+from ebshrink.notes import Note
+from ebshrink.numerics.types import Array, Rows, Texts
+from ebshrink.priors.conjugate import at_spread
+from ebshrink.settings import Settings
+from ebshrink.terms.base import Attributes, FittedTerm, Term, check, fitted_terms, predict_terms
+from ebshrink.terms.builder import Wanted, fitting_order, group_terms
+from ebshrink.terms.levels import LabelledTerm, Levels
+from ebshrink.terms.periods import ParentPeriods
+from ebshrink.terms.regression import Regression
+from ebshrink.terms.size import SizeTrend
+
+_WIDEST_COEFFICIENT = 10.0  # link units; the sd of a prior that keeps a coefficient finite
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What a model keeps of the groups' shared effects, to place groups that it has not seen."""
+
+    terms: tuple[FittedTerm, ...]
+    own: float = 0.0  # the variance of a group's own effect
+    rule_columns: int = 0  # how many of the target's columns are left to the last level's prior
+
+    def __post_init__(self) -> None:
+        check(self.own >= 0 <= self.rule_columns, "the structure is out of range")
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether any effect is found by the groups' labels."""
+        return any(isinstance(term, LabelledTerm) for term, _ in self.terms)
+
+    def place(self, groups: Attributes, sample: Sample) -> Sample:
+        """The sample, with each group's base and its variance taken from the terms."""
+        mean, variance, widening = predict_terms(self.terms, groups)
+        base, variance = as_prior(sample.likelihood, sample.base + mean, variance, self.own)
+        variance, columns = variance + widening, sample.columns[:, : self.rule_columns]
+        return replace(sample, base=base, base_variance=variance if variance.any() else None, columns=columns)
+
+
+class LevelEffects(NamedTuple):
+    """The named levels of a term."""
+
+    term: str
+    labels: Texts
+    estimate: Array
+    sd: Array
+
+
+class VarianceComponent(NamedTuple):
+    """One source of the variation in true values."""
+
+    term: str
+    kind: str
+    variance: float
+
+
+@dataclass(frozen=True, eq=False)
+class SharedEffects:
+    """The fitted terms. The first is the regression, and any trend in size is the last."""
+
+    groups: Attributes
+    terms: list[Term]
+    fit: GroupFit
+    level: float  # what the offset adds to the intercept
+
+    @property
+    def has_size_trend(self) -> bool:
+        return isinstance(self.terms[-1], SizeTrend)
+
+    @property
+    def rule_columns(self) -> int:
+        """Under the hyperprior the last level's prior has an intercept too, as a free-form one must."""
+        return int(bool(self.fit.power and self.groups.numbers.shape[1]))
+
+    @cached_property
+    def structure(self) -> Structure:
+        """A new group's size may not mean what the fitted ones' did, so the other terms are refitted without it."""
+        trend, plain, terms = self.terms[-1], self.fit, self.terms
+        if isinstance(trend, SizeTrend):
+            model, terms = self.fit.solution.model, terms[:-1]
+            plain = self.fit.refit(replace(model, blocks=model.blocks[:-1]), self.fit.power)
+        kept = fitted_terms(terms, self.groups, plain.solution)
+        kept[0].effects.means[:1] += self.level
+        if isinstance(trend, SizeTrend):
+            gain = self.fit.solution.left_out[0] - plain.solution.left_out[0]
+            explained = max(plain.fit.reported.own - self.fit.fit.reported.own, 0)
+            kept.append(trend.beside_other_terms(self.groups, gain, explained))
+        return Structure(tuple(kept), plain.solution.parameters.own, self.rule_columns)
+
+    def left_out(self) -> tuple[Array, Array]:
+        """See `GroupFit.left_out`. Where the last level has an intercept, it will add the uncertainty in that."""
+        (mean, variance), weights = self.fit.left_out(), self.fit.solution.weights
+        if self.rule_columns:
+            variance = np.maximum(variance - 1 / np.sum(weights / (1 + weights * variance)), 0)
+        return mean, variance
+
+    def coefficients(self) -> tuple[Array, Array]:
+        """Those of the regression, and their covariance."""
+        solution = self.fit.solution
+        means = solution.means.blocks[0]
+        return means + self.level * (np.arange(len(means)) == 0), solution.noise * solution.variances.covariances[0]
+
+    def slope_of(self, kind: str, values: Array) -> float | None:
+        """The slope, on these values of the groups with data, of what the terms of one kind add."""
+        solution, seen = self.fit.solution, self.groups.has_data
+        parts = [
+            solution.model.blocks[at].expand(solution.means.blocks[at])[seen]
+            for at, term in enumerate(self.terms)
+            if term.kind == kind
+        ]
+        gaps = values[seen] - values[seen].mean()
+        return float(gaps @ sum(parts) / (gaps @ gaps)) if parts and gaps.any() else None
+
+    def level_effects(self) -> list[LevelEffects]:
+        """The sd is the estimate's root mean squared error under a hyperprior that allows for larger variances."""
+        listed = {at: term for at, term in enumerate(self.terms) if isinstance(term, Levels)}
+        if not listed:
+            return []
+        wider, found = self.fit.refit(self.fit.solution.model, FOR_INTERVALS), []
+        for (at, term), variances in zip(listed.items(), wider.effect_variances(list(listed)), strict=True):
+            levels, rows = term.listed(self.groups)
+            estimate = self.fit.solution.means.blocks[at][levels] * (self.fit.fit.reported.blocks[at][0] > 0)
+            bias = estimate - wider.solution.means.blocks[at][levels]
+            sd = np.sqrt(variances[levels] * wider.solution.noise + bias**2)
+            found.append(LevelEffects(term.name, self.groups.labels(term.keys, rows), estimate, sd))
+        return found
+
+    def components(self) -> list[VarianceComponent]:
+        """The variance of each term that has labels, and then the groups' own; none if there is no such term."""
+        reported, noise, groups = self.fit.fit.reported, self.fit.solution.noise, self.groups
+        found = [
+            VarianceComponent(term.name, term.kind, noise * float(parameters[0]))
+            for term, parameters in zip(self.terms, reported.blocks, strict=True)
+            if isinstance(term, LabelledTerm)
+        ]
+        keys = groups.group if groups.places is None else (*groups.group, len(groups.keys) - 1)
+        own = VarianceComponent(groups.name(keys) if groups.own else "row", "own", noise * reported.own)
+        return [*found, own] if found else []
+
+    def fading(self) -> tuple[float | None, float | None]:
+        """The drift's half-life, and the share of a group's distance from the overall level that lasts a period."""
+        reported = self.fit.fit.reported
+        pairs = list(zip(self.terms, reported.blocks, strict=True))
+        for drift, lifetime in (parameters for term, parameters in pairs if term.kind == "drift"):
+            labelled = [(term, each[0]) for term, each in pairs if isinstance(term, LabelledTerm)]
+            within_period = reported.own + sum(variance for term, variance in labelled if term.kind != "period")
+            lost = reported.own - drift * np.expm1(-1 / lifetime)
+            lost += sum(variance for term, variance in labelled if isinstance(term, ParentPeriods))
+            half_life = float(lifetime * np.log(2)) if drift else None
+            return half_life, float(1 - lost / within_period) if within_period else None
+        return None, None
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedStructure:
+    """A stratum's shared effects, and the method's fit to what is left."""
+
+    shared: SharedEffects
+    rows: Rows  # the group that each observation of `shared` is
+    sample: Sample  # every group, with the others' word on it as its base
+    result: MethodResult
+
+    def overall(self, mean: float, variance: float, df: float, scale: Scale) -> tuple[float, float, float]:
+        """The overall mean, its variance and their degrees of freedom, given those of independent groups."""
+        shared, data, solution = self.shared, self.sample.likelihood, self.shared.fit.solution
+        coefficients, covariance = shared.coefficients()
+        if not coefficients.size:
+            return mean, variance, df
+        typical = solution.weights @ shared.groups.numbers / solution.weights.sum()
+        sd = np.sqrt(typical @ covariance @ typical)
+        low, high = data.mean_at(typical @ coefficients + sd * np.array([-0.5, 0.5]))
+        if np.isfinite(df):  # Satterthwaite's, from each term's part in the variance of the mean
+            chosen = [at for at, term in enumerate(shared.terms) if isinstance(term, Levels)]
+            levels = np.array([*(max(solution.model.blocks[at].size, 2) for at in chosen), df + 1])
+            parts = np.array([*(solution.parameters.blocks[at][0] for at in chosen), 0]) / levels
+            parts[-1] = max(sd**2 - parts.sum(), 0)
+            df = float(parts.sum() ** 2 / (parts**2 / (levels - 1)).sum())
+        if data.identity_link and not shared.fit.power:  # the mixed model's own, by generalised least squares
+            mean, variance = float(scale.value(typical @ coefficients)), 0.0
+        return mean, max(float(scale.unit * (high - low)) ** 2, variance), df
+
+    def couple(self, values: Array, order: Rows, seed: tuple[int, ...]) -> Array:
+        """Independent draws for the groups in `order`, rearranged to move together as shared effects make them.
+
+        Each group's draws are put in the same order as its joint draws from the mixed model (Iman and Conover 1982).
+        """
+        place = np.full(len(self.sample), len(order))
+        place[order] = np.arange(len(order))
+        place, random = place[self.rows], np.random.default_rng([*seed, len(order)])
+        errors = self.shared.fit.solution.posterior_errors(np.argsort(place, kind="stable"), values.shape[1], random)
+        drawn = place < len(order)
+        ordered = np.empty((drawn.sum(), values.shape[1]))
+        np.put_along_axis(ordered, np.argsort(errors.T[drawn], axis=1), np.sort(values[place[drawn]], axis=1), axis=1)
+        values[place[drawn]] = ordered
+        return values
+
+
+def learn_structure(
+    groups: Attributes, sample: Sample, method: Method, settings: Settings, *, margins: bool
+) -> tuple[LearnedStructure | None, list[Note]]:
+    """`sample` has every group of the stratum. The notes say why any term was dropped."""
+    sample[groups.has_data].require_freedom(3 if method.adaptive else 2, settings.method)
+    rows = fitting_order(groups)
+    past, fitted = sample[rows], groups.take(rows)
+    follows_size = method.adaptive and settings.target is None and past.parameters > 0
+    terms, notes = group_terms(fitted, Wanted(method.adaptive, margins, follows_size))
+    if all(isinstance(term, SizeTrend) for term in terms):  # a method fits that by itself
+        return None, notes
+    shared = _fit_terms(fitted, past, terms, penalised=method.adaptive)
+
+    base, base_variance, size = *np.empty((2, len(sample))), sample.size.astype(np.float64)
+    base[rows], base_variance[rows] = as_prior(past.likelihood, *shared.left_out(), shared.fit.solution.parameters.own)
+    if (future := np.setdiff1d(np.arange(len(sample)), rows, assume_unique=True)).size:
+        forecast = shared.structure.place(replace(groups.take(future), size=None), sample[future])
+        base[future], base_variance[future], size[future] = forecast.base, forecast.base_variance, np.nan
+    columns = sample.columns[:, : shared.rule_columns]
+    sample = replace(sample, base=base, base_variance=base_variance, columns=columns, size=size)
+
+    result = _fit_last_level(sample[rows[fitted.has_data]], shared.fit, method, settings)
+    own_notes = [note for note in result.notes if note.code != "groups_alike"]
+    if not shared.fit.fit.converged:
+        own_notes.append(Note("variances_unsettled"))
+    coefficients, covariance = shared.coefficients()
+    result = replace(
+        result,
+        coefficients=coefficients,
+        covariance=covariance,
+        size_trend=shared.has_size_trend,
+        notes=tuple(own_notes),
+    )
+    return LearnedStructure(shared, rows, sample, result), notes
+
+
+def _fit_terms(groups: Attributes, sample: Sample, terms: list[Term], *, penalised: bool) -> SharedEffects:
+    """By REML or, if `penalised`, under the hyperprior and with far groups discounted."""
+    data, seen = sample.likelihood, groups.has_data
+    level = data[seen].pooled_centre(sample.frequency[seen]) if sample.parameters else 0.0
+    noise_df = sample.student_df if data.gaussian and not penalised else None
+    sites = Sites.start(data, seen, sample.base + level, noise_df, robust=penalised)
+    terms = [Regression("regression", "fixed", (_WIDEST_COEFFICIENT * data.link_unit) ** -2), *terms]
+    model = MixedModel(tuple(term.block(groups) for term in terms), own=True)
+    return SharedEffects(groups, terms, GroupFit.of(model, sites, FOR_ESTIMATES if penalised else REML), level)
+
+
+def _fit_last_level(sample: Sample, fit: GroupFit, method: Method, settings: Settings) -> MethodResult:
+    """Under REML, measurements keep the joint fit's variances, which makes their estimates the mixed model's."""
+    if fit.power or not sample.likelihood.gaussian:
+        return method.fit(sample, settings)
+    nodes = at_spread(sample, fit.fit.reported.own)
+    return eb.around(replace(nodes, noise=np.array([fit.solution.noise])), sample)

@@ -1,0 +1,57 @@
+"""From a stratum's frames to the plain arrays that terms are made from."""
+
+import numpy as np
+import pandas as pd
+
+from ebshrink.numerics.types import Array, Mask, Texts
+from ebshrink.reduce.case_mix import CaseMix
+from ebshrink.reduce.periods import Calendar, read_periods
+from ebshrink.reduce.reduced import Reduced
+from ebshrink.reduce.roles import Roles
+from ebshrink.tables.labels import as_text
+from ebshrink.terms.base import Attributes, Key
+
+
+def own_columns(roles: Roles) -> tuple[str, ...]:
+    """The columns that name a group under its parents. Over time, each arm of a test is a series of its own."""
+    return roles.group if roles.time is None else tuple(roles.columns("group", "arm"))
+
+
+def group_attributes(
+    part: Reduced, factors: tuple[str, ...], regression: Array, has_data: Mask, calendar: Calendar | None = None
+) -> tuple[Attributes, Calendar | None]:
+    """Those of the groups, with these shrunken `factors`; and the calendar of their periods, unless it is given."""
+    roles, own, places = part.roles, own_columns(part.roles), None
+    columns = [part.labels[name] for name in (*roles.within, *own)] + [part.levels[name] for name in factors]
+    if roles.time is not None:
+        columns.append(part.labels[roles.time])
+        calendar, places = read_periods(columns[-1], calendar, roles.date_format)
+    keys, parents = tuple(map(_key, columns)), len(roles.within)
+    return Attributes(keys, regression, has_data, parents, len(own), places, sizes(part), part.mix), calendar
+
+
+def sizes(part: Reduced) -> Array:
+    """What a trend in size goes by. Ratios are already adjusted for size, and so get none."""
+    size = (part.unadjusted or part.groups).size
+    return np.full(len(size), np.nan) if part.kind == "ratios" else size
+
+
+def row_attributes(mix: CaseMix, labels: pd.DataFrame) -> Attributes:
+    """Those of the rows of groups with these labels."""
+    rows = mix.rows
+    levels = zip(mix.levels.items(), rows.codes.T, strict=True)
+    keys = [Key(str(name), codes, texts.to_numpy(dtype=object)) for (name, texts), codes in levels]
+    first, *others = (_texts(column) for _, column in labels.items())
+    group = Key(":".join(map(str, labels)), rows.group, sum((":" + each for each in others), first))
+    return Attributes((*keys, group), rows.numbers, np.ones(len(rows), dtype=bool))
+
+
+def _key(labels: pd.Series) -> Key:
+    """Labels that read alike share a code."""
+    codes, distinct = pd.factorize(labels, use_na_sentinel=False)
+    merged, texts = pd.factorize(_texts(pd.Series(distinct)))
+    return Key(str(labels.name), merged[codes], texts)
+
+
+def _texts(labels: pd.Series) -> Texts:
+    return as_text(labels).to_numpy(dtype=object)

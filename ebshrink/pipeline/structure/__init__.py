@@ -1,1 +1,0 @@
-"""Groups within groups, crossed segments and groups over time: from labels to shared effects, and back."""

@@ -1,0 +1,151 @@
+"""Who really differs from a reference: local false sign rates, and the q-values that they add up to."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ebshrink.likelihoods.sample import Sample
+from ebshrink.numerics.blocks import in_blocks
+from ebshrink.numerics.mixture_weights import best_weights, normalise
+from ebshrink.numerics.types import Array, Mask
+from ebshrink.posterior.groups import GroupPosteriors, Scores
+from ebshrink.priors.rule import Components, Rule
+
+_MOST_STEPS = 60
+_LEAST_VARIANCE = 1e-6  # of the noise's; a narrower component is no easier to tell from a point
+_BUMPS, _FARTHEST_BUMP = 8, 10.0  # on each side of the reference; in the likelihood's `link_unit`
+_NULL_GROUPS = 9.0  # the weights' prior favours the spike by this much, as in Stephens (2017)
+_MOST_WEIGHED = 20_000
+_FARTHEST = 700.0  # logits or log rates, for a reference at the very end of the range
+
+
+class Reference(NamedTuple):
+    """What each group is compared with, in the units of the groups' statistics."""
+
+    kind: Literal["threshold", "no effect", "target", "overall"]
+    values: Array
+    se: float = 0.0
+
+
+def verdicts(groups: GroupPosteriors, scores: Scores, reference: Reference, fdr: float) -> Scores:
+    """`lfsr`, `q`, and a `verdict` of 1, −1 or 0."""
+    below, above = groups.tails(scores, reference.values)
+    wrong, side = np.where(below + above > 0, np.minimum(below, above), 1 + 0 * below), np.sign(above - below)
+    noisy = groups.observed.informative
+    if groups.has_prior and not np.isnan(reference.values).any():
+        # A group with no prior of its own is judged as if half of its kind were null, by the least Bayes factor.
+        at_null = null_chances(groups.stratum.rule, groups.sample, *_on_the_link_scale(groups, reference))
+        lfsr = np.minimum(np.maximum(wrong, np.where(groups.unshrunk, np.sqrt(2 * wrong) * noisy, at_null)), 1)
+        q = q_values(np.where(noisy | groups.groups.exact, lfsr, np.nan))
+    else:
+        q = lfsr = adjusted_p_values(2 * wrong)
+    verdict = np.where(q <= fdr, side, 0)
+    verdict *= (lfsr < 0.5) & (side == np.sign(scores["estimate"] - reference.values))
+    return {"lfsr": lfsr, "q": q, "verdict": verdict}
+
+
+def _on_the_link_scale(groups: GroupPosteriors, reference: Reference) -> tuple[Array, Array]:
+    """The reference and its variance."""
+    scale, data, (low, high) = groups.stratum.scale, groups.sample.likelihood, groups.observed.support
+
+    def centre(values: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            centres = data.centre_at(scale.working(np.clip(values, low, high)))
+        return np.nan_to_num(centres, posinf=_FARTHEST, neginf=-_FARTHEST)
+
+    # The link is steep toward the end of the range, so the se is carried over by its shorter side.
+    _, values, se = reference
+    middle = centre(values)
+    return middle, np.minimum(centre(values + se) - middle, middle - centre(values - se)) ** 2
+
+
+def null_chances(rule: Rule, sample: Sample, reference: Array, reference_variance: Array) -> Array:
+    """Each group's chance of lying exactly at its reference, given on the link scale: the larger of two readings.
+
+    Data cannot tell an exact null from values close to it, and the estimates depend on the prior only through the
+    marginal density m (Tweedie's formula). So the prior may hold any spike that m leaves room for, up to
+    π₀ = min m(x)/f(x | null): the zero assumption of Efron (2004). And a prior that is smooth, or centred elsewhere,
+    may have missed a spike. So one is fitted beside it, with bumps on either side to make up for what it takes.
+    """
+    data, (x, variance) = sample.likelihood, sample.likelihood.linked()
+    noisy = data.informative
+    if not noisy.any():
+        return np.ones(len(sample))
+    nearest = float(np.sqrt(np.quantile(variance[noisy], 0.1)))
+    farthest = max(min(2 * np.abs(x - reference)[noisy].max(), _FARTHEST_BUMP * data.link_unit), 2 * nearest)
+    bumps = np.outer([-1, 1], np.geomspace(nearest, farthest, _BUMPS)).reshape(-1, 1)
+
+    def densities(rows: slice) -> list[Array]:
+        block = rule.extend(sample[rows])
+        centre, centre_variance = reference[rows], reference_variance[rows]
+
+        def log_marginal(centres: Array, variances: Array) -> Array:
+            return block.likelihood.log_marginal(centres, data.spread_at(centres, variances + centre_variance))
+
+        prior, null = rule.before_data(block), log_marginal(centre, np.zeros(1))
+        marginal = normalise(np.log(prior.weights) + log_marginal(prior.means, prior.variances))[1]
+        noise = np.where(noisy[rows], _link_noise(block, centre), 1) + centre_variance
+        within_prior = np.exp(np.minimum(_log_largest_spike(prior, centre, noise) + null - marginal, 0))
+        table = normalise(np.vstack([null, marginal, log_marginal(centre + bumps, bumps**2 / 4)]))[0]
+        return [within_prior, table.T, noise]
+
+    within_prior, table, noise = in_blocks(densities, len(sample), 2 * (rule.width + _BUMPS))
+    return np.maximum(within_prior, _fitted_spike(np.maximum(table, 1e-100), noise, noisy))
+
+
+def _fitted_spike(table: Array, noise: Array, noisy: Mask) -> Array:
+    """The first column's posterior chance. Small tests may be null more often than large ones, so the precise and
+    the noisy half each get weights of their own, and a group between them takes some of both."""
+    known = np.sort(noise[noisy])
+    rank = (np.searchsorted(known, noise * (1 - 1e-9)) + np.searchsorted(known, noise * (1 + 1e-9))) / (2 * len(known))
+    halves = np.clip([1.5 - 2 * rank, 2 * rank - 0.5], 0, 1)
+    rows = np.flatnonzero(noisy)[np.argsort(table[noisy, 0])][:: len(known) // _MOST_WEIGHED + 1]
+    pseudo = np.array([_NULL_GROUPS, 0.5, *np.full(2 * _BUMPS, 0.25 / _BUMPS)])
+    weights = halves.T @ [best_weights(table[rows].T, half[rows], pseudo) for half in halves]
+    chances: Array = weights[:, 0] * table[:, 0] / (weights * table).sum(axis=1)
+    return chances
+
+
+def _link_noise(sample: Sample, centre: Array) -> Array:
+    """The noise variance on the link scale, were the true value at this centre."""
+    data = sample.likelihood
+    if data.identity_link:
+        return data.linked().variance
+    return 1 / np.maximum(data.expansion(centre, np.zeros(1)).curvature, 1e-300)
+
+
+def _log_largest_spike(prior: Components, centre: Array, null_variance: Array) -> Array:
+    """log min m(x)/f(x | null), with normal noise on the link scale. The ratio is log-convex in x."""
+    gaps = (prior.means - centre) / np.sqrt(null_variance)
+    excess = np.maximum(prior.variances / null_variance, _LEAST_VARIANCE)
+    # Each component's log ratio is a parabola in z, the distance of x from the null in standard errors.
+    bend, slope = excess / (1 + excess), gaps / (1 + excess)
+    level = np.log(prior.weights) - (np.log1p(excess) + gaps * slope) / 2
+    z, step, least = np.zeros(len(centre)), np.zeros(len(centre)), np.full(len(centre), np.inf)
+    for _ in range(_MOST_STEPS):
+        trial = z + step
+        shares, ratio = normalise(level + trial * (slope + trial * bend / 2))
+        slopes = slope + trial * bend
+        first = (shares * slopes).sum(axis=0)
+        newton = -first / (shares * (bend + (slopes - first) ** 2)).sum(axis=0)
+        better = ratio <= least
+        z, least, step = np.where(better, trial, z), np.minimum(ratio, least), np.where(better, newton, step / 4)
+        if (better & (-newton * first < 1e-8) | (least < -50) | (np.abs(step) < 1e-8)).all():
+            break
+    return least
+
+
+def q_values(lfsr: Array) -> Array:
+    """The mean false sign rate of each group and all that are at least as clear (Stephens 2017's s-value)."""
+    known = np.sort(lfsr[~np.isnan(lfsr)])
+    means = np.append(np.cumsum(known) / np.arange(1, len(known) + 1), np.nan)
+    return means[np.where(np.isnan(lfsr), -1, np.searchsorted(known, lfsr * (1 + 1e-9), side="right") - 1)]
+
+
+def adjusted_p_values(p: Array) -> Array:
+    """Benjamini and Hochberg's (1995), for groups that have no prior."""
+    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
+    adjusted = np.full(len(p), np.nan)
+    scaled = p[order] * len(order) / np.arange(1, len(order) + 1)
+    adjusted[order] = np.minimum(np.minimum.accumulate(scaled[::-1])[::-1], 1)
+    return adjusted

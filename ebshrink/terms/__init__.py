@@ -1,0 +1,21 @@
+"""The terms of the model, one file each, and the builder that chooses them. A stored model names a term by its key."""
+
+from ebshrink.terms.adjusters import Adjusters
+from ebshrink.terms.base import Term
+from ebshrink.terms.drift import Drift
+from ebshrink.terms.levels import Levels
+from ebshrink.terms.mundlak import MundlakMeans
+from ebshrink.terms.periods import ParentPeriods, Periods
+from ebshrink.terms.regression import Regression
+from ebshrink.terms.size import SizeTrend
+
+TERMS: dict[str, type[Term]] = {
+    "regression": Regression,
+    "levels": Levels,
+    "periods": Periods,
+    "parent periods": ParentPeriods,
+    "drift": Drift,
+    "size trend": SizeTrend,
+    "mundlak means": MundlakMeans,
+    "adjusters": Adjusters,
+}

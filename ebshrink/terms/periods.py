@@ -1,0 +1,134 @@
+"""An effect for each period, shared by all the groups or by those of one parent.
+
+The fit takes the periods' effects as independent. How they carry over to the periods to come is read off them
+afterward.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from ebshrink.latent.blocks import Indexed
+from ebshrink.latent.prediction import NewRows
+from ebshrink.numerics.codes import combined, first_rows, sum_by
+from ebshrink.numerics.types import Array, Mask, Rows
+from ebshrink.terms.base import Attributes, Key, check
+from ebshrink.terms.levels import Levels, codes_with_missing_apart
+
+_LONGEST_LAG = 24  # periods; how far the overall level wanders over more is extrapolated
+
+
+@dataclass(frozen=True)
+class _LevelsOverTime(Levels):
+    """The last key is the period. It is known by its place, however it is written; those to come share the last's."""
+
+    last: float = 0.0  # the place of the last period with data
+
+    def _labelled_by(self, rows: Attributes) -> Sequence[Key]:
+        *others, period = super()._labelled_by(rows)
+        places, codes = np.unique(np.minimum(_places(rows), self.last), return_inverse=True)
+        return [*others, Key(period.name, codes, np.array([*map(repr, places.tolist())], dtype=object))]
+
+    def _kept_rows(self, rows: Attributes, parameters: Array, means: Array) -> tuple[Self, Rows, Rows]:
+        """What `learned` gives, and a row of each kept effect."""
+        dated = replace(self, last=float(_places(rows)[rows.has_data].max()))
+        term, kept = Levels.learned(dated, rows, parameters, means)
+        return term, kept, first_rows(self._codes(rows)[0])[kept]
+
+    def _ahead(self, rows: Attributes) -> Array:
+        return np.maximum(_places(rows) - self.last, 0)
+
+
+def _places(rows: Attributes) -> Array:
+    check(rows.places is not None, "a term over time has no periods")
+    return np.asarray(rows.places)
+
+
+@dataclass(frozen=True)
+class Periods(_LevelsOverTime):
+    """A forecast stays at the last period's level, and allows for how far that level has wandered before."""
+
+    variogram: Array = field(default_factory=lambda: np.zeros(1))  # of the level, over 0, 1, 2, … periods
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check(self.variogram.size and self.variogram.min() >= 0, "'variogram' is out of range")
+
+    def design(self, rows: Attributes) -> NewRows:
+        return super().design(rows)._replace(widening=self._change(self._ahead(rows)))
+
+    def learned(self, rows: Attributes, parameters: Array, means: Array) -> tuple[Self, Rows]:
+        term, kept, first = self._kept_rows(rows, parameters, means)
+        order = np.argsort(places := _places(rows)[first])
+        return replace(term, variogram=_variogram(places[order], means[kept][order])), kept
+
+    def listed(self, rows: Attributes) -> tuple[Rows, Rows]:
+        levels, first = super().listed(rows)
+        order = np.argsort(_places(rows)[first])
+        return levels[order], first[order]
+
+    def _change(self, ahead: Array) -> Array:
+        """The variance of the level's change over so many periods.
+
+        Beyond the lags that were seen, it grows by the power of the lag that it did over those: no slower than a random
+        walk's and no faster than a steady trend's. A single change cannot rule the trend out.
+        """
+        longest, power = len(self.variogram) - 1, 2.0
+        if longest > 1 and self.variogram[1] > 0:
+            power = np.log(np.clip(self.variogram[-1] / self.variogram[1], longest, longest**2)) / np.log(longest)
+        beyond = np.maximum(ahead / max(longest, 1), 1)
+        variance: Array = np.interp(ahead, np.arange(longest + 1), self.variogram) * beyond**power
+        return variance
+
+
+def _variogram(places: Array, levels: Array) -> Array:
+    """The mean squared change over each whole number of periods, never less than that over fewer."""
+    changes = [0.0]
+    for lag in range(1, min(max(int(np.ptp(places)), 1), _LONGEST_LAG) + 1):
+        starts = places[places + lag <= max(places[-1], places[0] + lag)]
+        steps = np.interp(starts + lag, places, levels) - np.interp(starts, places, levels)
+        changes.append(float(np.mean(steps**2)))
+    return np.maximum.accumulate(changes)
+
+
+@dataclass(frozen=True)
+class ParentPeriods(_LevelsOverTime):
+    """A parent's good or bad period, of which the share `persistence` carries over to the next."""
+
+    persistence: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check(0 <= self.persistence <= 1, "'persistence' is out of range")
+
+    def design(self, rows: Attributes) -> NewRows:
+        places, known = self._find(rows)
+        carried = known * self.persistence ** self._ahead(rows)
+        return NewRows(Indexed(places, carried), self.variance * (1 - carried**2))
+
+    def learned(self, rows: Attributes, parameters: Array, means: Array) -> tuple[Self, Rows]:
+        term, kept, first = self._kept_rows(rows, parameters, means)
+        persistence = _persistence(means[kept], rows.codes(self.keys[:-1])[first], _places(rows)[first])
+        return replace(term, persistence=persistence), kept
+
+    def _codes(self, rows: Attributes) -> tuple[Rows, Mask]:
+        parents, named = codes_with_missing_apart(rows, self.keys[:-1])
+        return combined(parents, rows.keys[self.keys[-1]].codes), named
+
+
+def _persistence(effects: Array, parents: Rows, places: Array) -> float:
+    """The slope of a parent's effect in a period on that in the one before, less its bias in short series."""
+    order = np.lexsort((places, parents))
+    follows = np.diff(parents[order]) == 0
+    before, after = order[:-1][follows], order[1:][follows]
+    series = combined(parents[after])
+    pairs = np.bincount(series)
+    earlier = effects[before] - (sum_by(series, effects[before]) / pairs)[series]
+    if not (squares := float(earlier @ earlier)):
+        return 0.0
+    slope = float(earlier @ effects[after]) / squares
+    # Centring each parent's m pairs takes the slope of independent effects to −1/m, and this takes it back to 0.
+    slope += (1 + slope) / (pairs.mean() - 1)
+    return float(np.clip(slope, 0, 1) ** (1 / np.mean(places[after] - places[before])))
