@@ -1,0 +1,127 @@
+"""What each part of the model's terms gains: `python -m benchmarks.ablation_of_terms [NAME ...]`.
+
+Each is taken out in turn, and the default is scored on the structure league and on the kind of table that it is for.
+"""
+
+import sys
+from functools import cache
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.accuracy.leagues import LEAGUES, score, score_draw
+from benchmarks.accuracy.problem import Draw
+from benchmarks.markdown import print_table
+from ebshrink.latent import groups, variances
+from ebshrink.models import rows
+from ebshrink.terms import builder, periods, size
+
+DRAWS = 30
+
+
+def _rows(random, cells, each=5, **options):
+    """Normal rows about each cell's `truth`, and its `score` if it has one."""
+    data = cells.loc[cells.index.repeat(each)]
+    data = data.assign(value=random.normal(data["truth"] + data.get("score", 0)))
+    keys = [name for name in ("parent", "group", "period") if name in cells]
+    truth = cells.groupby(keys, as_index=False)["truth"].first()
+    if options.get("ahead"):
+        last = truth["period"].max()
+        data, truth = data[data["period"] < last], truth[truth["period"] == last]
+    roles = {"group": "group", "value": "value"} | ({"within": "parent"} if "parent" in cells else {})
+    return Draw(data.drop(columns=["truth", "score"], errors="ignore"), truth), roles | options
+
+
+def _grid(**sizes):
+    return pd.MultiIndex.from_product(map(range, sizes.values()), names=sizes).to_frame(index=False)
+
+
+def _nested(random, parents, between, own=0.3):
+    cells = _grid(parent=parents, group=6)
+    return cells.assign(truth=random.normal(random.normal(0, between, parents)[cells["parent"]], own))
+
+
+def idle_parents(random):
+    return _rows(random, _nested(random, 20, 0))
+
+
+def five_parents(random):
+    return _rows(random, _nested(random, 5, 0.3, 0.1))
+
+
+def far_child(random):
+    cells = _nested(random, 20, 0.5)
+    return _rows(random, cells.assign(truth=cells["truth"] + 30 * (cells.index == 0)))
+
+
+def parents_good_periods(random):
+    cells = _grid(parent=8, group=6, period=7)
+    truth = random.normal(0, 0.4, (8, 7)).cumsum(axis=1)[cells["parent"], cells["period"]]
+    return _rows(random, cells.assign(truth=truth), 2, time="period", ahead=1)
+
+
+def easy_rows(random):
+    cells, level = _grid(group=100, row=4), random.normal(0, 0.5, 100)
+    x = random.normal(2 * level[cells["group"]])
+    return _rows(random, cells.assign(truth=level[cells["group"]], x=x, score=x - x.mean()), 1, adjust="x")
+
+
+def lenient_raters(random):
+    cells, level, effect = _grid(group=200, row=8), random.normal(0, 0.6, 200), np.sort(random.normal(0, 0.8, 150))
+    rater = np.searchsorted(effect, random.normal(level[cells["group"]], 0.6)).clip(max=149)
+    cells = cells.assign(truth=level[cells["group"]], rater=rater, score=effect[rater] - effect[rater].mean())
+    return _rows(random, cells, 1, adjust_factor="rater")
+
+
+def classes(random):
+    cells = _grid(group=30, room=4)
+    cells = cells.assign(truth=random.normal(0, 0.2, 30)[cells["group"]], score=random.normal(0, 0.7, 120))
+    return _rows(random, cells, 10, adjust_factor="room")
+
+
+def one_typo(random):
+    (data, truth), options = easy_rows(random)
+    data.loc[0, "value"] = 9999
+    return Draw(data, truth.iloc[1:]), options
+
+
+# For each part: what is replaced, by what, and the table that the part is for.
+ABLATIONS = {
+    "evidence for any structure": (groups, "shrink_variances_by_loo_evidence", lambda fit: fit, idle_parents),
+    "uncertainty in the variances": (groups, "kass_steffey_correction", lambda *_: 0.0, five_parents),
+    "own variance's larger power": (variances, "_LEAST_OWN_POWER", 0, five_parents),
+    "robust weights on groups": (groups, "_FAR", 1e9, far_child),
+    "trend in size": (size.SizeTrend, "over", lambda _: None, idle_parents),
+    "parents' periods carry over": (periods, "_persistence", lambda *_: 0.0, parents_good_periods),
+    "Mundlak's means among rows": (rows.RowTable, "mix_of_columns", lambda _: None, easy_rows),
+    "Mundlak's means among groups": (rows, "_FEWEST_FOR_MIX", np.inf, easy_rows),
+    "slopes on partners": (rows, "with_partners", lambda fit, _: (fit, []), lenient_raters),
+    "clusters": (builder, "_LEAST_EXCESS", np.inf, classes),
+    "robust weights on rows": (rows, "_WILD", 1e100, one_typo),
+}
+
+
+def league_errors():
+    league = LEAGUES["structure"]
+    return pd.Series({name: score(league, name).error for name in league.problems})
+
+
+def figures(table):
+    return np.mean([score_draw(*table(np.random.default_rng(seed))) for seed in range(DRAWS)], axis=0)
+
+
+def lines(names):
+    whole, whole_default = league_errors(), cache(figures)
+    for name in names:
+        *removal, table = ABLATIONS[name]
+        error, coverage = whole_default(table)
+        with patch.object(*removal):
+            ratios, without = league_errors() / whole, figures(table)
+        league = float(np.exp(np.log(ratios).mean())), f"{ratios.max():.3f} on `{ratios.idxmax()}`"
+        yield name, *league, f"`{table.__name__}`", without[0] / error, f"{coverage:.2f} → {without[1]:.2f}"
+
+
+if __name__ == "__main__":
+    header = "Without", "League error", "At worst", "Its table", "Error", "Coverage"
+    print_table("Errors as ratios to those of the whole default", header, lines(sys.argv[1:] or ABLATIONS))
