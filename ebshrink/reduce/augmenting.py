@@ -61,8 +61,8 @@ def _by_label(table: Table, frame: pd.DataFrame, reduced: Reduced) -> Codes:
         given = frame.iloc[:, at] if at < frame.shape[1] else pd.Series(frame.index.get_level_values(found))
         given = tidy(given, table.origin)
         if name == reduced.roles.arm:  # whose spellings may have been merged
-            spellings = {text.casefold(): text for text in fitted.unique() if isinstance(text, str)}
-            twins = given.astype("str").str.casefold().map(spellings)
+            spellings = {text.strip().casefold(): text for text in fitted.unique() if isinstance(text, str)}
+            twins = given.astype("str").str.strip().str.casefold().map(spellings)
             given = given.astype(object).where(given.isin(fitted) | twins.isna(), twins) if spellings else given
         keys.append(_comparable(fitted, given))
     codes, count = key_codes(keys), len(reduced.labels)

@@ -13,6 +13,7 @@ from ebshrink.reduce.profiles import Profiles
 from ebshrink.reduce.roles import COLUMN_ROLES, ERRORS, Roles
 from ebshrink.tables.names import as_typed, find_column, folded, listing
 from ebshrink.tables.notation import Notation, is_number
+from ebshrink.tables.tally import key_codes
 
 # "t" and "e" are left out, since a "t value" is no arm.
 _ANOTHER_ARM = f"{headers.CONTROL} treatment treated variant b 2"
@@ -50,20 +51,25 @@ def resolve(roles: Roles, profiles: Profiles, *, stored: bool) -> Roles:
         roles = _with_group(_with_measurements(roles, profiles), profiles)
     elif not stored and not roles.arm and (roles.time or (roles.holds_observations and roles.sigma is None)):
         roles = _with_group(roles, profiles)  # these mean nothing without one
-    if roles.se and not (stored or roles.ratio or roles.arm or is_named(str(roles.value), headers.RATIOS)):
+    if roles.se and not (stored or roles.ratio or roles.arm):
         _refuse_unstated_ratio({"value": str(roles.value), "se": roles.se}, free_columns(roles, profiles), profiles)
     if roles.time and not (roles.group or roles.arm):
         raise InputError("--time follows each group over the periods, so it needs --group.")
     return roles
 
 
+def _varies_within(name: str, time: str, profiles: Profiles) -> bool:
+    """Whether some period has two of a column's values. In one series, such a column only describes the periods."""
+    periods, cells = profiles[time].sample, profiles[name].sample
+    return bool(key_codes([periods, cells]).max() > key_codes([periods]).max())
+
+
 def _with_group(roles: Roles, profiles: Profiles) -> Roles:
     labels = [] if roles.group else label_candidates(roles, profiles)
     if roles.arm:  # a test's label comes with each of its arms
         labels = [name for name in labels if profiles[name].repeats and not is_period(name, profiles)]
-    elif roles.time and not profiles[roles.time].cells.total() > len(profiles[roles.time].cells):
-        # No period has two rows, so this is one series, and a column that varies only describes its periods.
-        labels = [name for name in labels if len(profiles[name].cells) == 1]
+    elif roles.time and not profiles[roles.time].nested:
+        labels = [x for x in labels if len(profiles[x].cells) == 1 or _varies_within(x, roles.time, profiles)]
     return replace(roles, group=(labels[0],)) if len(labels) == 1 else roles
 
 
@@ -165,7 +171,8 @@ def _one_number_column(roles: Roles, free: list[str], profiles: Profiles) -> Rea
         raise InputError(f"The first row ({listing(columns)}) looks like data; add a header, or give --value.")
     if len(numbers) == 1 and (roles.group or roles.arm or len(labels) == 1 or (roles.sigma and not labels)):
         return {"value": numbers[0]}
-    group = {"group": roles.group[0] if roles.group else _likely_group(labels, profiles)}
-    likely = [group | reading for reading in hints.likely(numbers, profiles)]
+    codes = [name for name in numbers if profiles.identifies(name)]
+    group = {"group": roles.group[0] if roles.group else _likely_group([*labels, *codes], profiles)}
+    likely = [group | reading for reading in hints.likely([x for x in numbers if x not in codes], profiles)]
     wide = [{"wide": ""}] if len(numbers) > 2 and not roles.group and not {"ratio", "wide"} & likely[0].keys() else []
     raise hints.undecided("The header does not say what the columns are", [*likely, *wide], columns)

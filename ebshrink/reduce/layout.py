@@ -50,6 +50,7 @@ class Layout:
         """The pass that tallies these columns."""
         roles, first = self.roles, profiles.table.columns[0]
         observations = roles.holds_observations
+        dated = [*roles.phase, *self.periods] if roles.arm else []
         return Request(
             keys=list(dict.fromkeys([*self.labels, *self.factors, *self.phases])),
             numbers={
@@ -63,7 +64,7 @@ class Layout:
             ordered=not observations or roles.sigma is not None or self.each_row,
             captions=self.captions,
             heading=first if first in self.captions and not observations else None,
-            days=[name for name in (*roles.phase, *self.periods) if roles.arm and profiles[name].timestamps],
+            days={name: profiles[name].ticks_a_day for name in dated if profiles[name].timestamps},
         )
 
     def _notation(self, name: str, profiles: Profiles) -> Notation:

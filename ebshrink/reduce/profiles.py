@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ebshrink.numerics.types import Array
+from ebshrink.reduce.headers import is_identifier
 from ebshrink.tables.labels import cell_text
 from ebshrink.tables.notation import (
     AMBIGUOUS,
@@ -29,16 +30,18 @@ from ebshrink.tables.table import SAMPLE_ROWS, TIME_OF_DAY, Table
 
 _YEAR, _DAY, _MONTH_NAME = "(?:19|20)[0-9]{2}", "[0-9]{1,2}", "[^0-9 .,/-]{3,10}"
 _DATE_FORMS = (
-    f"{_YEAR}(?:[-/. ]?[QWM]?{_DAY}){{0,2}}",  # 2024-03-01, 2024Q1
+    f"(?:FY ?)?{_YEAR}(?:[-/. ]?[QWM]?{_DAY}){{0,2}}",  # 2024-03-01, 2024Q1
     f"{_DAY}[-/.]{_DAY}[-/.][0-9]{{2,4}}",  # 01.03.2024
     f"{_DAY}[ .-]*{_MONTH_NAME}[ .-]*[0-9]{{2,4}}",  # 1 Mar 2024
     f"{_MONTH_NAME}[ .,-]+{_DAY},? {_YEAR}",  # March 1, 2024
     f"(?:(?i:jan|feb|m[aä]r|apr|ma[iy]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])[a-z]*[ .,-]+|Q?{_DAY}[-/. ]){_YEAR}",  # 3/2024
 )
-_DATE = f" *(?:{'|'.join(_DATE_FORMS)}),?(?:{TIME_OF_DAY})? *"
+_DATE = f" *(?:[A-Za-z]+, )?(?:{'|'.join(_DATE_FORMS)}),?(?:{TIME_OF_DAY})? *"
 _DATE_AS_NUMBER = f"{_YEAR}(?:(?:0[1-9]|1[0-2])(?:[0-3][0-9])?)?"
 # Even steps could fall in with a table's own cycle of rows; steps of the golden ratio cannot.
 _SPREAD = np.arange(2 * SAMPLE_ROWS) * (5**0.5 - 1) / 2 % 1
+_FEW_LEVELS = 20
+_UNIX_DAYS = (14_610, 25_567)  # 2010 to 2040
 _LONGEST_LABELS = 200  # characters, on average
 
 
@@ -126,20 +129,31 @@ class Profile:
     @cached_property
     def dates(self) -> bool:
         """Whether it holds dates, timestamps or years, by its cells alone. A few may be words, such as "Total"."""
-        return sum(n for cell, n in self.cells.items() if is_date(cell_text(cell))) > 0.8 * self.cells.total()
+        dates = sum(n for cell, n in self.cells.items() if is_date(cell_text(cell)))
+        return dates > 0.8 * self.cells.total() or self.ticks_a_day is not None
+
+    @cached_property
+    def ticks_a_day(self) -> float | None:
+        """If it holds Unix times, the seconds, milliseconds, microseconds or nanoseconds in a day."""
+        numbers = np.array([Notation().read(cell) for cell in self.cells] if self.numeric else [])
+        for ticks in (86_400 * 1000.0**power for power in range(4)):
+            if len(numbers) and ((numbers > _UNIX_DAYS[0] * ticks) & (numbers < _UNIX_DAYS[1] * ticks)).all():
+                return ticks if np.ptp(numbers) < 1000 * ticks else None  # identifiers would lie all over
+        return None
 
     @cached_property
     def timestamps(self) -> bool:
         """Whether it holds dates with times that are not whole hours."""
-        return self.dates and any(fits("[^:]*:(?:00:)?0?[1-9].*", cell_text(cell)) for cell in self.cells)
+        minutes = (fits("[^:]*:(?:00:)?0?[1-9].*", cell_text(cell)) for cell in self.cells)
+        return self.dates and (self.ticks_a_day is not None or any(minutes))
 
     @cached_property
     def classifies(self) -> bool:
-        """Whether it could sort rows into kinds: it holds dates, or words or whole numbers that repeat."""
+        """Whether it could sort rows into kinds: it holds dates, or values that repeat and are not measurements."""
         if self.nested or not self.cells:
             return False
-        fractions = self.numeric and any(0 < Notation().read(cell) % 1 < 1 for cell in self.cells)
-        return self.dates or (self.repeats and not fractions)
+        measured = len(self.cells) > _FEW_LEVELS and any(0 < Notation().read(cell) % 1 < 1 for cell in self.cells)
+        return self.dates or (self.repeats and not measured)
 
     @cached_property
     def percent(self) -> bool:
@@ -187,6 +201,10 @@ class Profiles(dict[str, Profile]):
     def first_numbers(self, name: str, *, whole: bool = False) -> Array:
         """A column's first cells, as numbers."""
         return self.notation(name, whole=whole).read_all(self[name].sample.head(SAMPLE_ROWS))
+
+    def identifies(self, name: str) -> bool:
+        """Whether a column is an identifier, by its name or because its digits have leading zeros."""
+        return is_identifier(name) or (self[name].numeric and any(fits("0[0-9]{2,}", x) for x in self[name].texts))
 
     def is_categorical(self, name: str) -> bool:
         """Whether a covariate is text. Digits count as text where they are evidently codes."""

@@ -12,7 +12,6 @@ from scipy.special import chdtr, chdtrc
 from ebshrink.errors import InputError
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.reduce.guessing import free_columns
-from ebshrink.reduce.headers import is_identifier
 from ebshrink.reduce.hints import command
 from ebshrink.reduce.layout import Layout
 from ebshrink.reduce.phases import compare_phases
@@ -24,7 +23,7 @@ from ebshrink.tables.table import Cells, Request, Terms
 from ebshrink.tables.tally import Tally, key_codes
 
 BEYOND_CHANCE = 1e-4  # the p-value at which a sound table is refused
-MOST_ROWS = 100_000  # that are looked at: whole groups, from all along the table
+MOST_ROWS = 100_000  # that are looked at
 _MOST_COLUMNS = 10
 _LONG_SERIES = 5  # steps; the phases of a ramp may well grow for fewer
 _FEWEST_RISES = 6
@@ -37,21 +36,24 @@ def check_repeated_rows(profiles: Profiles, layout: Layout, request: Request, en
         return
     periods, others = layout.periods[:_MOST_COLUMNS], layout.others[:_MOST_COLUMNS]
     mostly_single = 2 * repeated.sum() <= len(groups)
-    ids = [name for name in free_columns(roles, profiles) if mostly_single and is_identifier(name)]
+    ids = [name for name in free_columns(roles, profiles) if mostly_single and profiles.identifies(name)]
     ids = [name for name in ids if not profiles[name].nested and name not in periods]
     if not (periods or others or ids or roles.row_kind == "two-arm"):
         return
     settled = [*roles.label_columns, *roles.columns("phase", "ignore", "adjust", "adjust_factor")]
     settled = [name for name in settled if not profiles[name].nested]
-    rows = _some_rows(
-        profiles, roles, replace(request, keys=[*dict.fromkeys([*settled, *periods, *others, *ids])]), groups
-    )
+    request = replace(request, keys=[*dict.fromkeys([*settled, *periods, *others, *ids])])
+    # The top rows save a pass, and hold a stretch of each group's periods unless the groups are very many.
+    top_will_do = not (others or ids) and 10 * len(groups) <= MOST_ROWS
+    rows = _some_rows(profiles, roles, request, {} if top_will_do else _some_groups(roles, groups))
     rows = rows.take(np.isin(rows.caption, entries.caption) & (rows.sums["used"] > 0))  # which leaves out totals
     if _count(rows, settled) == len(rows):
         return
     for name in ids:
         _refuse_namesakes(roles, rows, settled, name)
-    _refuse_shared_units(roles, rows, [*settled, *periods], others)
+    # A population is the same in May and June, but trials are not the same at each "stage" unless it is a funnel's.
+    stages = [name for name in periods if not roles.events and profiles[name].worded and not profiles[name].dates]
+    _refuse_shared_units(roles, rows, [*settled, *(x for x in periods if x not in stages)], [*stages, *others])
     for name in (*periods, *others):
         series = [*settled]
         for other in (*others, *periods):  # a metric or a segment has a series of its own, and a weekday has none
@@ -63,8 +65,19 @@ def check_repeated_rows(profiles: Profiles, layout: Layout, request: Request, en
             refuse_unlike_effects(roles, name, rows.combined(rows.codes([*roles.label_columns, name])))
 
 
-def _some_rows(profiles: Profiles, roles: Roles, request: Request, groups: Tally) -> Tally:
-    """Single rows, in order. Of a long table, those of a few groups that repeat."""
+def _some_groups(roles: Roles, groups: Tally) -> dict[str, list[str]]:
+    """The labels of a few groups that repeat, from all along a table that is too long to look at whole."""
+    name, sizes = (roles.group or roles.label_columns)[-1], groups.sums["rows"]
+    labels = groups.keys[name][sizes > 1].dropna().drop_duplicates()
+    # Engines write other types as text in ways of their own.
+    if sizes.sum() <= MOST_ROWS or pd.api.types.infer_dtype(labels) not in ("string", "integer", "categorical"):
+        return {}
+    step = int(sizes[groups.keys[name].isin(labels).to_numpy()].sum() // MOST_ROWS) + 1
+    return {name: [str(label).strip() for label in labels.iloc[::step]]}
+
+
+def _some_rows(profiles: Profiles, roles: Roles, request: Request, among: dict[str, list[str]]) -> Tally:
+    """The first rows `among` these labels, one by one."""
 
     def terms(cells: Cells) -> Terms:
         sums = request.terms(cells).sums
@@ -72,11 +85,6 @@ def _some_rows(profiles: Profiles, roles: Roles, request: Request, groups: Tally
             sums["control_value"] = cells.where(cells.present(cells[name]), cells[name], 0.0)
         return Terms(sums)
 
-    name, sizes, among = (roles.group or roles.label_columns)[-1], groups.sums["rows"], {}
-    if sizes.sum() > MOST_ROWS and pd.api.types.infer_dtype(groups.keys[name]) in ("string", "integer", "categorical"):
-        labels = groups.keys[name][sizes > 1].dropna().drop_duplicates()
-        step = int(np.ceil(sizes[groups.keys[name].isin(labels)].sum() / MOST_ROWS))
-        among = {name: [str(label).strip() for label in labels.iloc[:: max(step, 1)]]}
     rows = profiles.table.tally(replace(request, terms=terms, each_row=True, among=among, most_rows=MOST_ROWS))
     return replace(rows, keys={name: tidy(key, profiles.table.origin) for name, key in rows.keys.items()})
 
@@ -117,7 +125,7 @@ def _sizes(roles: Roles, rows: Tally) -> Array:
 
 def _refuse_shared_units(roles: Roles, rows: Tally, cell: list[str], others: list[str]) -> None:
     """Two metrics of the same users, causes of death in one population, or two doses beside one control arm."""
-    cells = rows.codes(cell)
+    cells, sizes = rows.codes(cell), _sizes(roles, rows)
     telling = [name for name in others if _count(rows, [*cell, name]) > _count(rows, cell)]
     control = [
         role for role in ("control_successes", "control_trials", "control_value", "control_n") if role in rows.sums
@@ -133,9 +141,10 @@ def _refuse_shared_units(roles: Roles, rows: Tally, cell: list[str], others: lis
             f"The rows of {_example(roles, rows, twins[0])} have the same control arm, which would be counted twice. "
             f"To compare it with all the treated together, add those up in one row. {choice}"
         )
-    twins = _twins(cells, [_sizes(roles, rows)]) if telling else cells[:0]
+    twins = _twins(cells, [sizes]) if telling else cells[:0]
     if twins.size and 2 * twins.size >= (np.bincount(cells)[cells] > 1).sum():
-        name, size = telling[0], roles.columns(_size_role(roles))[0]
+        pair = rows.take(np.flatnonzero((cells == cells[twins[0]]) & (sizes == sizes[twins[0]])))
+        name, size = max(telling, key=lambda each: _count(pair, [each])), roles.columns(_size_role(roles))[0]
         raise InputError(
             f"The rows of {_example(roles, rows, twins[0])} differ in column {name!r} but have the same {size!r}, so "
             f"they seem to count the same units, which a sum would count again for each row. To fit each {name!r} on "

@@ -12,13 +12,12 @@ from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.reduce.layout import Layout
 from ebshrink.reduce.terms import COUNTED
 from ebshrink.tables.captions import DECLARED, contains, says_total
-from ebshrink.tables.table import SAMPLE_ROWS
 from ebshrink.tables.tally import DECLARED_TOTAL, Codes, Tally, key_codes
 
 # "Team Totals" or "North Total". Real names look like this too, so one that does not add up is not remarked on.
 _MENTION = r"(?:^| )(?i:(?:sub-?)?totals?|ergebnis|gesamt|summe)(?:$|[ :])"
 _LEVELS = (1, 2, 3)  # subtotals and totals that share a label add up to so many times the rest
-_LEAST_ODDS = 1000  # against any row of a table adding up by chance
+_LEAST_ODDS = 200  # against any row of a table adding up by chance
 
 Family = tuple[Rows, Codes, Codes]  # some suspects, the code of each, and the code of every entry
 
@@ -71,11 +70,8 @@ def _unnamed_totals(tally: Tally, quantities: list[Array], data: Mask, strata: l
     cells = np.array([each[at] for each in quantities])
     if not (np.isfinite(cells).all() and (cells >= 0).all()):
         return found
-    steps = np.gcd.reduce(np.minimum(cells[:, :SAMPLE_ROWS], 2.0**62).astype(np.int64), axis=1).clip(1)
-    # Given the size, each other quantity is a sum with Poisson noise at least, whose likeliest value has this chance.
     size = int(cells.sum(axis=1).argmax())
-    odds = np.sqrt(np.maximum(2 * np.pi * np.delete(cells / steps[:, None], size, axis=0), 1)).prod(axis=0)
-    rows = np.flatnonzero((odds * cells[size] / steps[size] > _LEAST_ODDS * len(at)) & (tally.sums["rows"][at] == 1))
+    rows = np.flatnonzero((_odds(cells, size, np.ones((1, 1))) > _LEAST_ODDS * len(at)) & (tally.sums["rows"][at] == 1))
     if not rows.size:
         return found
     own, codes = cells[:, rows], tally.codes(strata)[at]
@@ -84,14 +80,27 @@ def _unnamed_totals(tally: Tally, quantities: list[Array], data: Mask, strata: l
     below = np.searchsorted(running[size], running[size, rows + 1] + own[size] - slack[size]).clip(max=len(at))
     above = np.searchsorted(running[size], running[size, rows] - own[size] + slack[size], side="right").clip(1) - 1
     others = np.array([np.bincount(codes, each) for each in cells])[:, codes[rows]] - own
-    for total, parts in (
-        (running[:, below] - running[:, rows + 1], below - rows - 1),
-        (running[:, rows] - running[:, above], rows - above),
-        (others, np.bincount(codes)[codes[rows]] - 1),
+    for total, parts, first, last in (
+        (running[:, below] - running[:, rows + 1], below - rows - 1, rows + 1, below - 1),
+        (running[:, rows] - running[:, above], rows - above, above, rows - 1),
+        (others, np.bincount(codes)[codes[rows]] - 1, rows - 1, rows + 1),
     ):
-        unlikely = odds[rows] * own[size] / steps[size] > _LEAST_ODDS * len(at) * parts
-        found[at[rows]] |= (np.abs(total - own) <= slack).all(axis=0) & (parts > 1) & unlikely
+        exact = (np.abs(total - own) <= slack).all(axis=0) & (parts > 1)
+        three = cells[:, np.array([rows, first, last])[:, exact] % len(at)]
+        steps = np.gcd.reduce(np.minimum(three, 2.0**62).astype(np.int64), axis=1).clip(1)  # 100 for round hundreds
+        tries = len(at) * np.minimum(parts[exact], 100)  # few rows are large enough to try a longer run
+        found[at[rows[exact]]] |= _odds(own[:, exact], size, steps) > _LEAST_ODDS * tries
     return found
+
+
+def _odds(cells: Array, size: int, steps: Array) -> Array:
+    """Roughly those against hitting these quantities by chance, for the one that is the `size` and then for the rest.
+
+    Given the size, each other has at least the noise of a Poisson count, or of its complement.
+    """
+    spreads = np.sqrt(2 * np.pi * np.minimum(cells, np.abs(cells[size] - cells)))
+    spreads[size] = cells[size]
+    return np.asarray(np.maximum(spreads / steps, 1).prod(axis=0))
 
 
 def _captioned(tally: Tally, columns: int) -> Mask:

@@ -73,13 +73,13 @@ def tidy(labels: pd.Series, origin: Origin) -> pd.Series:
 
 
 def case_twins(labels: pd.Series) -> list[list[str]]:
-    """The sets of labels that differ only by being in capitals, in small letters or capitalised."""
+    """The sets of labels that differ only in outer spaces, or by being in capitals, small letters or capitalised."""
     if labels.dtype.kind in "biufmM":
         return []
     spellings = defaultdict(list)
     for text in sorted(cell for cell in labels.dropna().unique() if isinstance(cell, str)):
         if text in (text.lower(), text.upper(), text.title(), text.capitalize()):
-            spellings[text.casefold()].append(text)
+            spellings[text.strip().casefold()].append(text)
     return [twins for twins in spellings.values() if len(twins) > 1]
 
 

@@ -1,7 +1,7 @@
 """A table that is already in memory: a pandas frame, a sheet or a small file."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from ebshrink.numerics.types import Array
 from ebshrink.tables.captions import DECLARED, contains, says_total
 from ebshrink.tables.labels import quoted
 from ebshrink.tables.names import checked_names
+from ebshrink.tables.notation import Notation
 from ebshrink.tables.table import TIME_OF_DAY, Column, Origin, Request
 from ebshrink.tables.tally import DECLARED_TOTAL, Rule, Tally
 
@@ -57,7 +58,8 @@ class MemoryTable:
         least.update(terms.least)
         least.update((rule, np.where(rows, position, np.inf)) for rule, rows in terms.broken.items() if rows.any())
         sums = {"rows": cells.ones, **terms.sums}
-        keys = {name: _day(self.sample(name)) if name in request.days else self.sample(name) for name in request.keys}
+        keys = {name: self.sample(name) for name in request.keys}
+        keys |= {name: _day(keys[name], ticks) for name, ticks in request.days.items() if name in keys}
         caption = np.zeros(size, dtype=np.intp)
         for bit, (name, spellings) in enumerate(request.captions.items(), 1):
             caption[says_total(self.sample(name), spellings)] |= 1 << bit
@@ -77,13 +79,16 @@ class MemoryTable:
         block = self.source.iloc[:, [self._positions[name] for name in names]]
         long = {"caption": self.sample(caption).to_numpy().repeat(width)} if caption else {}
         long |= {"group": np.tile(np.array(names, dtype=object), len(block)), "value": block.to_numpy().ravel()}
-        return MemoryTable(columns, pd.DataFrame(long), lambda position: self.place(position // width), self.origin)
+        origin = replace(self.origin, index=())
+        return MemoryTable(columns, pd.DataFrame(long), lambda position: self.place(position // width), origin)
 
     def frame(self) -> pd.DataFrame:
         return self.source
 
 
-def _day(stamps: pd.Series) -> pd.Series:
+def _day(stamps: pd.Series, ticks: float | None) -> pd.Series:
+    if ticks:
+        return pd.Series(Notation().read_all(stamps) // ticks)
     if stamps.dtype.kind == "M":
         return pd.Series(stamps.dt.tz_localize(None).dt.floor("D"))
     return stamps.astype("str").str.replace(TIME_OF_DAY, "", regex=True)

@@ -142,8 +142,12 @@ def build_query(rows: Frame, aliases: Mapping[str, str], request: Request, cast:
     columns = {names[key]: term for key, term in distinct.items()}
     keys = {name: aliases[name] for name in request.keys}
     columns |= {key: nw.col(key).fill_nan(None) if schema[key].is_float() else nw.col(key) for key in keys.values()}
-    for name in keys.keys() & request.days:
-        columns[keys[name]] = nw.col(keys[name]).cast(nw.String).str.replace_all(TIME_OF_DAY, "")
+    for name in keys.keys() & request.days.keys():
+        key, ticks = keys[name], request.days[name]
+        if ticks:
+            columns[key] = (_as_numbers(key, schema[key], Notation()) / ticks - 0.5 + 1e-9).round()
+        else:
+            columns[key] = nw.col(key).cast(nw.String).str.replace_all(TIME_OF_DAY, "")
     for name, labels in request.among.items():
         rows = rows.filter(nw.col(aliases[name]).cast(nw.String).str.strip_chars().is_in(labels))
     if request.ordered:

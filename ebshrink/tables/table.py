@@ -1,6 +1,6 @@
 """What the reduction asks of a table, whichever engine holds it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -63,7 +63,8 @@ class Request:
     ordered: bool = False  # whether row positions are needed, which costs some engines their parallelism
     captions: Mapping[str, frozenset[str]] = field(default_factory=dict)  # columns, and how each may say "total"
     heading: str | None = None  # the one of those in which a row may also declare itself a total
-    days: Collection[str] = ()  # the keys that are timestamps, to be taken by their day
+    # The keys that are timestamps, to be taken by their day; for a Unix time, how many of its ticks make one.
+    days: Mapping[str, float | None] = field(default_factory=dict)
     among: Mapping[str, list[str]] = field(default_factory=dict)  # keys, and the only labels of each that count
     most_rows: int | None = None  # with `each_row`, how many to take from the top
 

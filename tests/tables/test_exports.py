@@ -96,7 +96,10 @@ def test_the_limits_of_ratios(export):
 def test_an_odds_ratio_with_the_se_of_its_logarithm(export):
     found = export("odds_ratio_log_se.csv", group="Authors", value="OR", se="SE", ratio=True).groups
     assert_allclose([found.mean[2], found.unit_se[2]], [np.log(9), 0.839])
-    assert Note("named_like_a_ratio", column="OR") in export("odds_ratio_log_se.csv", value="OR", se="SE").notes
+    with pytest.raises(InputError, match=r"only in logarithms.*--ratio"):
+        export("odds_ratio_log_se.csv", value="OR", se="SE")
+    plain = export("odds_ratio_log_se.csv", value="OR", se="SE", ignore="CI lower")
+    assert Note("named_like_a_ratio", column="OR") in plain.notes
     with pytest.raises(InputError, match="Try --group Authors --value OR --se SE --ratio") as error:
         export("odds_ratio_log_se.csv")
     assert "--value d" not in str(error.value)

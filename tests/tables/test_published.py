@@ -192,7 +192,7 @@ def test_a_long_file_is_refused_though_no_group_repeats_near_its_top(tmp_path, n
     long[long.columns[-1]] += copy
     long.sort_values(last, kind="stable").to_csv(path := tmp_path / "long.csv", index=False)
     assert path.stat().st_size > 2_000_000
-    for data in (path, long):
+    for data in (path, long, pl.from_pandas(long).lazy()):
         refusal(data, command, cause)
 
 

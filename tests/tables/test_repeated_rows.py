@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import ebshrink
 from ebshrink.errors import InputError
 from ebshrink.notes import Note
+from ebshrink.reduce import repeats
 
 ROWS = {"group": "test", "arm": "arm", "control": "A", "value": "y"}
 COUNTS = {"group": "test", "successes": "y", "trials": "n"}
@@ -28,12 +29,25 @@ def ramp(seed=0, tests=3, size=1000):
 
 def dated(rows, name, form):
     stamps = pd.Timestamp("2024-03-12") + pd.to_timedelta(rows["step"] * 86_400 + rows.index * 7 % 80_000, unit="s")
+    if isinstance(form, int):
+        return rows.drop(columns="step").assign(
+            **{name: (stamps - pd.Timestamp(0)).dt.total_seconds().astype(int) * form}
+        )
     return rows.drop(columns="step").assign(**{name: stamps.dt.strftime(form) if form else stamps})
 
 
 @pytest.mark.parametrize(
     ("name", "form"),
-    [("event_date", "%Y-%m-%d"), ("Datum", "%d.%m.%Y"), ("ds", "%Y%m%d"), ("ts", "%m/%d/%Y %H:%M"), ("at", None)],
+    [
+        ("event_date", "%Y-%m-%d"),
+        ("Datum", "%d.%m.%Y"),
+        ("ds", "%Y%m%d"),
+        ("ts", "%m/%d/%Y %H:%M"),
+        ("at", None),
+        ("sent", "%a, %d %b %Y %H:%M:%S"),
+        ("unix", 1),
+        ("ms", 1000),
+    ],
 )
 def test_dates_are_phases_whatever_they_are_called(read, source, name, form):
     rows = ramp(size=400)
@@ -49,7 +63,7 @@ def test_a_ramped_test_of_identical_arms_seldom_gets_a_verdict(effect):
     assert sum(each.isin(["above", "below"]).any() for each in verdicts) <= 2  # 3 of 12 has a chance of 2% at 5%
 
 
-@pytest.mark.parametrize("levels", [[0, 1], ["lancement", "généralisation"]])
+@pytest.mark.parametrize("levels", [[0, 1], [0.1, 0.5], ["lancement", "généralisation"]])
 @pytest.mark.parametrize("summed", [False, True])
 def test_any_other_column_that_changes_the_split_is_a_choice(read, source, levels, summed):
     rows, roles = ramp(), BY_ARM if summed else ROWS
@@ -147,6 +161,32 @@ def test_a_population_may_repeat_over_periods_but_not_within_one(read, source):
     assert read(source(table), **roles, ignore="Ursache").groups.size[0] == 4936
 
 
+def test_a_long_table_is_checked_in_a_few_groups_on_every_engine(read, source, monkeypatch):
+    monkeypatch.setattr(repeats, "MOST_ROWS", 20)
+    table = grid(metric=["cart", "order"], test=range(60)).assign(y=5, n=lambda x: 100 + x["test"])
+    with pytest.raises(InputError, match="same 'n'"):
+        read(source(table), **COUNTS)
+
+
+def test_the_stages_of_a_funnel_are_no_periods(read):
+    table = daily(1).merge(pd.DataFrame({"stage": ["cart", "order"]}), how="cross")
+    with pytest.raises(InputError, match="'stage' but have the same 'n'"):
+        read(table, **COUNTS)
+
+
+def test_a_code_with_leading_zeros_tells_namesakes_apart(read, text_file):
+    lines = "Mercy,01001,27,251\nMercy,02001,199,755\nLake,03001,124,825\nHill,04001,56,382\n"
+    with pytest.raises(InputError, match=r"namesakes.*--group CCN"):
+        read(text_file(f"name,CCN,successes,trials\n{lines}"))
+    with pytest.raises(InputError, match="Try --group CCN --successes back --trials sent,"):
+        read(text_file(f"name,CCN,back,sent\n{lines}"))
+
+
+def test_years_as_columns_may_be_labelled_by_an_index(read):
+    frame = pd.DataFrame({2023: [1, 2], 2024: [3, 5]}, pd.Index(["a", "b"], name="area"))
+    assert read(frame, group="area", wide=True, time="year", events="cases").groups.count.tolist() == [1, 3, 2, 5]
+
+
 def test_small_sizes_that_agree_by_chance_are_summed(read):
     rng, table = np.random.default_rng(4), grid(test=range(30), opponent=list("vwxyz"))
     table["n"] = rng.integers(3, 6, len(table))
@@ -191,6 +231,11 @@ def test_counts_that_add_up_by_chance_are_kept(read):
         sizes = rng.geometric(0.05, size)
         table = pd.DataFrame({"test": range(size), "y": rng.binomial(sizes, 0.3) * scale, "n": sizes * scale})
         assert len(read(table, **COUNTS).labels) == size
+
+
+def test_round_sizes_are_no_evidence_of_a_total(read):
+    table = pd.DataFrame({"test": [*"abcd"], "y": [301, 312, 613, 290], "n": [1000, 1000, 2000, 977]})
+    assert len(read(table, **COUNTS).labels) == 4
 
 
 def test_spellings_of_an_arm_are_merged_unless_a_test_has_both_short_codes(read):
