@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ebshrink.io.header import Row, is_blank
-from ebshrink.tables.notation import NO, YES, fits, is_number
+from ebshrink.tables.notation import MARKER, NO, YES, fits, is_number
 
 MOST_LINES = 500
 
@@ -28,6 +28,8 @@ def footnotes_start(rows: Sequence[Row], width: int) -> int:
         whole = len(rows[at]) == width
         # One cell, or prose that was split at its commas.
         one_text = len(cells) == 1 or (not spaced and all(str(cell).startswith(" ") for cell in cells[1:]))
+        if whole and len(cells) == width > 2 and not one_text and fits(MARKER, str(cells[0]).strip()):
+            break  # a group whose first cell is withheld
         if cells and _opens_notes(cells, whole, one_text, after_gap=at > 0 and all(map(is_blank, rows[at - 1]))):
             start = at
         elif whole and any(map(is_value, cells)):

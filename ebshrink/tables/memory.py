@@ -8,7 +8,7 @@ import pandas as pd
 
 from ebshrink.numerics.types import Array
 from ebshrink.tables.captions import DECLARED, contains, says_total
-from ebshrink.tables.labels import quoted
+from ebshrink.tables.labels import quoted, tidy
 from ebshrink.tables.names import checked_names
 from ebshrink.tables.notation import Notation
 from ebshrink.tables.table import TIME_OF_DAY, Column, Origin, Request
@@ -68,7 +68,7 @@ class MemoryTable:
         rows = Tally(keys, sums, least, terms.most, terms.value, caption)
         rows = rows if terms.only is None else rows.take(terms.only)
         for name, labels in request.among.items():
-            rows = rows.take(rows.keys[name].astype("str").str.strip().isin(labels).to_numpy())
+            rows = rows.take(tidy(rows.keys[name], self.origin).astype("str").str.strip().isin(labels).to_numpy())
         return rows.take(slice(request.most_rows)) if request.each_row else rows.merged()
 
     def row(self, position: int) -> tuple[str, Mapping[str, object]]:

@@ -25,6 +25,10 @@ def test_a_column_that_is_mostly_suppressed_still_holds_numbers(read, text_file)
     assert (found.roles.group, found.groups.size.tolist()) == (("county",), [0, 0, 700])
 
 
+def test_a_last_row_that_starts_with_a_marker_is_no_footnote(read, text_file):
+    assert read(text_file("se,estimate,name\n1,2,a\n2,3,b\n**,-,c\n")).labels["name"].tolist() == [*"abc"]
+
+
 def test_the_user_declares_any_other(read, source):
     data = source({"x": ["1", "Pending", "3", "4"], "s": [1, 1, -999, 2], "f": ["p", "q", "p", "pending"]})
     found = reduce_table(data, Roles(value="x", se="s", factor=("f",)), FileFormat(missing=("pending", "-999")))
