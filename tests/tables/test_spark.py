@@ -73,3 +73,15 @@ def test_spark_equals_pandas(read, assert_same, frames, roles):
 def test_a_bad_row_is_named_by_its_group(read, frames):
     with pytest.raises(InputError, match=r"group \d+: column 'w' is \d and column 'y' is \d, but"):
         read(frames[1], group="store.id", successes="w", trials="y")
+
+
+def test_phases_and_repeated_rows_are_known_inside_spark(read, assert_same, spark, monkeypatch):
+    monkeypatch.setattr("ebshrink.reduce.repeats.MOST_ROWS", 20)
+    rng = np.random.default_rng(8)
+    rows = pd.DataFrame({"arm": rng.choice(["control", "B"], 200), "x": rng.normal(size=200)})
+    rows["seen"] = pd.date_range("2024-03-01", periods=200, freq="17min").strftime("%Y-%m-%d %H:%M")
+    inside = spark.createDataFrame(rows.to_numpy().tolist(), list(rows))
+    assert_same(read(inside, arm="arm", value="x"), read(rows, arm="arm", value="x"))
+    metrics = [(metric, test, 5, 100 + test) for metric in ("cart", "order") for test in range(60)]
+    with pytest.raises(InputError, match="same 'n'"):
+        read(spark.createDataFrame(metrics, ["metric", "test", "y", "n"]), group="test", successes="y", trials="n")
