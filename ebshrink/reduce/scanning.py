@@ -101,7 +101,7 @@ def _top_coded(table: Table, layout: Layout, request: Request, tally: Tally, hea
     name = str(request.value)
     if layout.roles.columns(*ERRORS) and is_broken(tally, name, NOT_A_NUMBER):
         cells = _unreadable_cells(table, name, request.numbers[name])
-        cells = [cell for cell in cells if cell not in table.sample(name).head(headers.sum()).tolist()]
+        cells = [cell for cell in cells if cell not in table.sample(name).head(int(headers.sum())).tolist()]
         if all(isinstance(cell, str) and fits(TOP_CODE, cell) for cell in cells):
             coded = (tally.least[Rule((name,), NOT_A_NUMBER)] < np.inf) & (tally.sums["rows"] == 1) & ~headers
             if cells and not coded.all():
