@@ -11,8 +11,7 @@ if TYPE_CHECKING:
     from ebshrink.diagnostics.curves import risk
     from ebshrink.diagnostics.stein import sure
     from ebshrink.examples import example
-    from ebshrink.model import Model
-    from ebshrink.result import Fit
+    from ebshrink.result import Fit, Model
 
 __version__ = "0.2.0"
 __all__ = ["Fit", "InputError", "Model", "compare", "example", "fit", "james_stein", "load", "risk", "sure"]
@@ -20,7 +19,7 @@ __all__ = ["Fit", "InputError", "Model", "compare", "example", "fit", "james_ste
 # Names load on first use, so that `ebshrink --help` imports neither pandas nor scipy.
 _HOMES = {
     "Fit": "result",
-    "Model": "model",
+    "Model": "result",
     "compare": "api",
     "example": "examples",
     "fit": "api",

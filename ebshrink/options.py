@@ -1,52 +1,114 @@
-"""Keyword arguments, sorted into the records that they belong to."""
+"""An option is declared once, as a field of a record. Its keyword, flag, help and reference all follow from that."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import fields
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import field, fields
 from functools import wraps
-from inspect import Parameter, signature
-from typing import Any, ParamSpec, TypeVar
+from inspect import Parameter, cleandoc, signature
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from ebshrink.errors import InputError, suggestion
-from ebshrink.io.file_format import FileFormat
-from ebshrink.reduce.roles import LISTS, Roles
-from ebshrink.settings import Settings
 
-Record = type[Roles | FileFormat | Settings]
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 
+# The headings of the help, in order.
+SECTIONS = COLUMNS, STRUCTURE, TARGET, METHOD, DECISIONS, EVIDENCE, FILE_FORMAT = (
+    "Columns",
+    "Structure and case mix",
+    "What to shrink toward",
+    "Method",
+    "Intervals, verdicts and ranks",
+    "Evidence",
+    "Reading the file (needed only when it can be read in two ways)",
+)
+# Which commands take an option. What a model was fitted with stays fixed when it predicts.
+EVERY_COMMAND, FITTING, FIT_ALONE = ("fit", "compare", "predict"), ("fit", "compare"), ("fit",)
+SCORING = ("fit", "predict")
 
-def names(record: Record) -> list[str]:
-    """The options that a record holds."""
-    return [field.name for field in fields(record)]
+
+class UnknownOptionError(InputError, TypeError):
+    """A keyword that a function does not take."""
 
 
-def given(record: Record, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that set this record's fields. None leaves a field at its default."""
-    chosen = {name: options[name] for name in names(record) if options.get(name) is not None}
-    return {name: _as_tuple(value) if name in (*LISTS, "missing") else value for name, value in chosen.items()}
+class Option(NamedTuple):
+    """A default of () makes an option repeat, and one of False makes it a flag."""
+
+    name: str
+    default: Any
+    metavar: str | None  # what the value is, such as COLUMN
+    about: str  # with other options written as flags
+    section: str
+    commands: tuple[str, ...]
+    parse: Callable[[str], object] | Sequence[str]  # how the command line reads the value, or the choices
+
+    @property
+    def repeats(self) -> bool:
+        return isinstance(self.default, tuple)
 
 
-def takes(options: Collection[str]) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
-    """Spell out a function's `**options` in its signature, for `help` and for completion, and refuse any other."""
+def option(
+    default: Any,
+    metavar: str | None,
+    about: str,
+    section: str = COLUMNS,
+    commands: tuple[str, ...] = EVERY_COMMAND,
+    parse: Callable[[str], object] | Sequence[str] = str,
+) -> Any:
+    """The field that declares an option."""
+    return field(default=default, metadata={"option": Option("", default, metavar, about, section, commands, parse)})
+
+
+def flag_of(name: str) -> str:
+    """An option's name on the command line."""
+    return "--" + name.replace("_", "-")
+
+
+def declared(*records: type, command: str | None = None) -> list[Option]:
+    """The records' options in the order of their fields or, for one command, of its help."""
+    found = [each.metadata["option"]._replace(name=each.name) for record in records for each in fields(record)]
+    if command is None:
+        return found
+    return sorted((each for each in found if command in each.commands), key=lambda each: SECTIONS.index(each.section))
+
+
+def given(record: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that set this record's fields. None leaves a field at its default."""
+    chosen = ((each, value) for each in declared(record) if (value := keywords.get(each.name)) is not None)
+    return {each.name: _as_tuple(value) if each.repeats else value for each, value in chosen}
+
+
+def takes(options: Sequence[Option]) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
+    """Spell out a function's `**options` in its signature, for `help` and for completion, and refuse any other.
+
+    A line `**options` among the docstring's arguments becomes a line for each.
+    """
 
     def decorate(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-        declared = signature(function)
-        *own, _ = declared.parameters.values()
-        spelled = [*own, *(Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in options)]
+        written = signature(function)
+        *own, _ = written.parameters.values()
+        spelled = [*own, *(Parameter(each.name, Parameter.KEYWORD_ONLY, default=None) for each in options)]
         known = [parameter.name for parameter in spelled]
 
         @wraps(function)
         def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
             for name in keywords:
                 if name not in known:
-                    raise InputError(f"{function.__name__} has no option {name!r}.{suggestion(name, known)}")
+                    raise UnknownOptionError(f"{function.__name__} has no option {name!r}.{suggestion(name, known)}")
             return function(*arguments, **keywords)
 
-        checked.__signature__ = declared.replace(parameters=spelled)  # type: ignore[attr-defined]
+        checked.__signature__ = written.replace(parameters=spelled)  # type: ignore[attr-defined]
+        checked.__doc__ = cleandoc(function.__doc__ or "").replace("    **options\n", "".join(map(_entry, options)))
         return checked
 
     return decorate
+
+
+def _entry(described: Option) -> str:
+    about = re.sub(r"--([\w-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", described.about)
+    line = f"{described.name}: {about}{' One or a list.' if described.repeats else ''}"
+    return textwrap.fill(line, 116, initial_indent=" " * 4, subsequent_indent=" " * 8, break_on_hyphens=False) + "\n"
 
 
 def _as_tuple(value: object) -> tuple[object, ...]:

@@ -1,7 +1,7 @@
-"""What `fit` returns."""
+"""What users get: a `Fit` of their groups, and the `Model` in it, which scores new ones."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from os import PathLike, fspath
@@ -11,16 +11,19 @@ import pandas as pd
 
 from ebshrink.errors import InputError
 from ebshrink.io.atomic import identity
+from ebshrink.io.file_format import FileFormat
 from ebshrink.io.sources import run_once
 from ebshrink.likelihoods.scale import TRANSFORMS
-from ebshrink.model import PREDICT_OPTIONS, Model
-from ebshrink.options import takes
+from ebshrink.options import declared, given, takes
 from ebshrink.pipeline.fitting import StratumFit
 from ebshrink.pipeline.matching import same_groups
-from ebshrink.pipeline.prediction import place, read_like
+from ebshrink.pipeline.prediction import place, predict, read_like
 from ebshrink.pipeline.results import Results
-from ebshrink.pipeline.stratum import Stratum, estimates
+from ebshrink.pipeline.stratum import FittedModel, estimates
 from ebshrink.processes import run_all, sharing
+from ebshrink.reduce.periods import check_date_format
+from ebshrink.reduce.roles import Roles
+from ebshrink.settings import Settings
 from ebshrink.wording.summary import summary_sentences
 from ebshrink.wording.words import printable
 
@@ -28,6 +31,46 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ROWS_SHOWN = 20
+_PREDICT_OPTIONS = declared(Roles, Settings, FileFormat, command="predict")
+
+
+@dataclass(frozen=True, repr=False)
+class Model(FittedModel):
+    """The prior that `fit` learned, without the groups that it learned from."""
+
+    @takes(_PREDICT_OPTIONS)
+    def predict(self, data: object, *, size_trend: bool = False, **options: Any) -> pd.DataFrame:
+        """Score each group of `data` on its own, and return the same table as `fit`.
+
+        The columns are those of the fitted data, unless options such as `group=` or `successes=` name others. The
+        options for reading a file apply, and so do `level`, `threshold`, `fdr`, `top`, `lower_is_better` and `seed`.
+        Periods are read as the fitted ones were written, unless `date_format` says otherwise.
+
+        A new group's size often says only how long it has been watched, so `auto`'s trend in size is left out. Give
+        `size_trend` where the sizes mean what the fitted ones did.
+        """
+        settings = replace(self.settings, **given(Settings, options))
+        roles, file_format = self._roles_with(given(Roles, options)), FileFormat(**given(FileFormat, options))
+        check_date_format(roles)
+        return predict(self, read_like(self, data, roles, file_format), settings, size_trend=size_trend)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model as plain JSON."""
+        from ebshrink.stored.files import save_model
+
+        save_model(self, path)
+
+    def _roles_with(self, changes: dict[str, Any]) -> Roles:
+        """The fitted roles with these changes or, where the two cannot go together, with these measurements alone."""
+        try:
+            return replace(self.roles, **changes)
+        except InputError:
+            fixed = (each.name for each in declared(Roles) if "predict" not in each.commands)
+            kept = ("group", "date_format", *fixed)
+            return Roles(**{name: getattr(self.roles, name) for name in kept} | changes)
+
+    def __repr__(self) -> str:
+        return f"<ebshrink.Model: {self.settings.method} for {self.kind}, read as {' '.join(self.roles.as_options())}>"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,9 +83,7 @@ class Fit(Results):
     def model(self) -> Model:
         """The fitted prior, without the groups."""
         with sharing(self.jobs):
-            return self._model(run_all(StratumFit.for_new_groups, self.fits, "Fitting for new groups"))
-
-    def _model(self, strata: Sequence[Stratum]) -> Model:
+            strata = run_all(StratumFit.for_new_groups, self.fits, "Fitting for new groups")
         return Model(self.reduced.kind, self.reduced.groups.family, self.reduced.roles, self.settings, tuple(strata))
 
     def describe(self) -> list[str]:
@@ -67,7 +108,7 @@ class Fit(Results):
         shrunk = estimates(place(fitted.strata, rows, size_trend=True))
         return augment(data, rows, TRANSFORMS[rows.groups.transform].inverse(shrunk), self.file_format)
 
-    @takes(PREDICT_OPTIONS)
+    @takes(_PREDICT_OPTIONS)
     def predict(self, data: object, *, size_trend: bool = False, **options: Any) -> pd.DataFrame:
         """Score new groups with this fit's prior; see `Model.predict`."""
         return self.model.predict(data, size_trend=size_trend, **options)

@@ -1,33 +1,56 @@
 """What the user asks of a fit, checked before any data are read."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from ebshrink.errors import InputError
+from ebshrink.options import DECISIONS, FIT_ALONE, FITTING, METHOD, SCORING, STRUCTURE, TARGET, option
 
 MethodName = Literal["auto", "raw", "linear", "js", "js+", "hb", "eb", "min-sure", "sparse", "npmle"]
 METHOD_NAMES: tuple[MethodName, ...] = get_args(MethodName)
 HYPERPRIORS = ("flat-variance", "flat-sd")
 
 
+def _number_or_word(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _of_method(metavar: str, about: str, parse: Callable[[str], object] | Sequence[str] = float) -> Any:
+    return option(None, metavar, about, METHOD, FIT_ALONE, parse)
+
+
+def _of_table(default: object, metavar: str | None, about: str, parse: type = float) -> Any:
+    return option(default, metavar, about, DECISIONS, SCORING, parse)
+
+
 @dataclass(frozen=True)
 class Settings:
     """The method, its target, and what the table should hold."""
 
-    method: MethodName = "auto"
-    target: str | float | None = None
-    zeta: float | None = None
-    tau2: float | None = None
-    hyperprior: str | None = None
-    level: float = 0.95
-    threshold: float | None = None
-    top: int | None = None
-    lower_is_better: bool = False
-    seed: int = 0
-    ahead: int = 0
-    fdr: float | None = None
+    method: MethodName = option(
+        "auto", "NAME", f"One of {', '.join(METHOD_NAMES)}. The default is auto.", METHOD, FIT_ALONE, METHOD_NAMES
+    )
+    target: str | float | None = option(None, "TARGET", "mean, zero or a number.", TARGET, FITTING, _number_or_word)
+    zeta: float | None = _of_method("NUMBER", "For linear: the weight on the target, from 0 to 1.")
+    tau2: float | None = _of_method("NUMBER", "For linear: the known variance of the true values.")
+    hyperprior: str | None = _of_method("NAME", "For hb: flat-variance (the default) or flat-sd.", HYPERPRIORS)
+    level: float = _of_table(0.95, "NUMBER", "The intervals' coverage. The default is 0.95.")
+    threshold: float | None = _of_table(None, "NUMBER", "Add p_above and p_below, the chances of lying on each side.")
+    top: int | None = _of_table(
+        None, "COUNT", "Add p_top, the chance of being among this many best, and rank intervals.", int
+    )
+    lower_is_better: bool = _of_table(False, None, "Give rank 1 to the lowest estimate.")
+    seed: int = option(0, "INTEGER", "The seed of any random draws. The default is 0.", DECISIONS, parse=int)
+    ahead: int = option(0, "COUNT", "Forecast this many periods after the last.", STRUCTURE, FIT_ALONE, int)
+    fdr: float | None = _of_table(
+        None, "NUMBER", "Add lfsr, q and a verdict on who is above or below, at this false discovery rate."
+    )
 
     def __post_init__(self) -> None:
         require(self.method in METHOD_NAMES, "method", self.method, f"one of {', '.join(METHOD_NAMES)}")
@@ -53,9 +76,9 @@ class Settings:
         self._check_method_options()
 
     def _check_method_options(self) -> None:
-        for option, owner in (("zeta", "linear"), ("tau2", "linear"), ("hyperprior", "hb")):
-            if getattr(self, option) is not None and self.method != owner:
-                raise InputError(f"--{option} belongs to --method {owner}, but the method is {self.method}.")
+        for name, owner in (("zeta", "linear"), ("tau2", "linear"), ("hyperprior", "hb")):
+            if getattr(self, name) is not None and self.method != owner:
+                raise InputError(f"--{name} belongs to --method {owner}, but the method is {self.method}.")
         if self.method == "linear" and (self.zeta is None) == (self.tau2 is None):
             raise InputError("--method linear needs either --zeta or --tau2, and not both.")
 
@@ -71,12 +94,12 @@ def _is_whole(value: object) -> bool:
 
 def require_flags(record: object, *options: str) -> None:
     """numpy's truth values pass too, without numpy being imported."""
-    for option in options:
-        value = getattr(record, option)
-        require(type(value).__name__ == "bool", option, value, "True or False")
+    for name in options:
+        value = getattr(record, name)
+        require(type(value).__name__ == "bool", name, value, "True or False")
 
 
-def require(holds: bool, option: str, value: object, allowed: str) -> None:
+def require(holds: bool, name: str, value: object, allowed: str) -> None:
     """Refuse an option's value, saying what is allowed."""
     if not holds:
-        raise InputError(f"{option} must be {allowed}; got {' '.join(repr(value).split())[:80]}.")
+        raise InputError(f"{name} must be {allowed}; got {' '.join(repr(value).split())[:80]}.")

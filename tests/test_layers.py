@@ -8,10 +8,10 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "ebshrink"
 LAYERS = [
-    *("errors", "notes", "settings", "examples", "progress", "processes"),
+    *("errors", "notes", "options", "settings", "examples", "progress", "processes"),
     *("numerics", "likelihoods", "priors", "noise", "methods", "latent", "terms", "models", "posterior"),
     *("wording", "tables", "io", "reduce", "pipeline", "stored", "diagnostics", "report"),
-    *("show", "options", "arrays", "model", "result", "api", "sklearn", "cli", "__main__"),
+    *("show", "arrays", "result", "api", "sklearn", "cli", "__main__"),
 ]
 ARRAYS_ONLY = LAYERS[LAYERS.index("numerics") : LAYERS.index("wording")]
 SOURCES = {

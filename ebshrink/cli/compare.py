@@ -6,21 +6,13 @@ import click
 
 import ebshrink
 from ebshrink.cli import options as shared
-from ebshrink.cli.options import command, given, option, section
+from ebshrink.cli.options import command, given, section
 from ebshrink.cli.outputs import check_outputs, delivered, put_table, shows_progress
 
 
 @command(
     click.Argument(["data"]),
-    *shared.COLUMNS,
-    *shared.STRUCTURE,
-    *shared.TARGET,
-    *section(
-        "Evidence",
-        option("--truth", "COLUMN", "The true values, where they are known. Adds the actual error."),
-        option("--seed", "INTEGER", "The seed of the nudges behind the refits. The default is 0.", type=int),
-    ),
-    *shared.FILE_FORMAT,
+    *shared.library_options("compare"),
     *section("Output", shared.OUTPUT, shared.PLOT, shared.QUIET),
     *section("Processes", shared.JOBS),
 )

@@ -16,12 +16,7 @@ from ebshrink.report import KINDS
 
 @command(
     click.Argument(["data"]),
-    *shared.COLUMNS,
-    *section("Structure and case mix", *shared.STRUCTURE, shared.AHEAD),
-    *shared.TARGET,
-    *shared.METHOD,
-    *shared.DECISIONS,
-    *shared.FILE_FORMAT,
+    *shared.library_options("fit"),
     *section(
         "Output",
         shared.OUTPUT,

@@ -13,13 +13,10 @@ from ebshrink.cli.outputs import check_outputs, delivered, put_table
 @command(
     click.Argument(["model"]),
     click.Argument(["data"]),
-    *shared.COLUMNS,
-    *section("Periods", shared.date_format()),
-    *shared.DECISIONS,
+    *shared.library_options("predict"),
     *section(
         "Prior", option("--size-trend", None, "Use the trend in size: these sizes mean what the fitted ones did.")
     ),
-    *shared.FILE_FORMAT,
     *section("Output", shared.OUTPUT, shared.VERBATIM, shared.QUIET),
 )
 def predict(model: str, data: str, output: str | None, verbatim_labels: bool, quiet: bool, **options: Any) -> None:

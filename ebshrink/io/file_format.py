@@ -5,18 +5,21 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from ebshrink.errors import InputError
+from ebshrink.options import FILE_FORMAT, option
 
 
 @dataclass(frozen=True)
 class FileFormat:
     """What settles a file that could be read in two ways."""
 
-    sheet: str | None = None
-    decimal: str | None = None
-    delimiter: str | None = None
-    encoding: str | None = None
-    missing: tuple[str, ...] = ()  # more texts that mean no data
-    header_row: int | None = None  # the header's line, from 1
+    sheet: str | None = option(None, "NAME", "The workbook's sheet.", FILE_FORMAT)
+    decimal: str | None = option(None, "CHARACTER", "The decimal mark: a point or a comma.", FILE_FORMAT)
+    delimiter: str | None = option(None, "CHARACTER", "What separates the columns.", FILE_FORMAT)
+    encoding: str | None = option(None, "NAME", "The text's encoding, such as cp1250.", FILE_FORMAT)
+    missing: tuple[str, ...] = option((), "TEXT", "Text that means no data.", FILE_FORMAT)
+    header_row: int | None = option(
+        None, "LINE", "The line or row that holds the header, from 1.", FILE_FORMAT, parse=int
+    )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "missing", tuple(map(str, self.missing)))  # missing=-99 is natural in Python

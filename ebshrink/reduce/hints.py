@@ -9,11 +9,11 @@ from scipy.special import ndtri
 
 from ebshrink.errors import InputError
 from ebshrink.numerics.types import Array
+from ebshrink.options import flag_of
 from ebshrink.reduce import headers
 from ebshrink.reduce.estimates import symmetric_only_in_logs
 from ebshrink.reduce.headers import Reading, is_named
 from ebshrink.reduce.profiles import Profiles, is_date
-from ebshrink.reduce.roles import option
 from ebshrink.tables.names import folded, present_columns
 
 ANY = "COLUMN"
@@ -34,7 +34,7 @@ _NOISE = {
 
 def command(reading: Reading) -> str:
     """The options that give these roles, as they are typed."""
-    words = [word for role, name in reading.items() for word in (option(role), name) if word]
+    words = [word for role, name in reading.items() for word in (flag_of(role), name) if word]
     return shlex.join(word if word.isprintable() else ascii(word) for word in words)
 
 

@@ -6,21 +6,18 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ebshrink.errors import InputError
+from ebshrink.options import COLUMNS, EVERY_COMMAND, EVIDENCE, FITTING, STRUCTURE, TARGET, declared, flag_of, option
 from ebshrink.settings import is_number, require_flags
 
 Kind = Literal["rows", "binary", "estimates", "summaries", "proportions", "rates", "ratios", "two-arm", "wide"]
 EFFECTS = ("difference", "relative", "log-ratio", "log-odds")
 
-LISTS = ("group", "within", "by", "covariate", "factor", "adjust", "adjust_factor", "phase", "ignore")
 LABELS = ("by", "within", "group", "arm", "time")
 ERRORS = ("se", "variance", "ci_lower", "ci_upper", "moe")
 MEASURES = (
     *("value", *ERRORS, "df", "sd", "n", "weight", "frequency", "successes", "trials", "control_successes"),
     *("control_trials", "control_value", "control_sd", "control_n", "events", "exposure", "expected"),
 )
-COLUMN_ROLES = ("group", *MEASURES, "arm", *LISTS[1:], "time", "target_column", "truth")
-_SETTINGS = ("sigma", "input_level", "effect", "control", "date_format")
-_FLAGS = ("wide", "histogram", "percent", "ratio", "exact_zero_se")
 
 # Every way to describe a row: its kind, the options it needs, and those it may also have.
 _FORMS: tuple[tuple[Kind, str, str], ...] = (
@@ -49,62 +46,83 @@ _FORMS: tuple[tuple[Kind, str, str], ...] = (
 )
 
 
-def option(field: str) -> str:
-    return "--" + field.replace("_", "-")
+def _column(about: str, section: str = COLUMNS, commands: tuple[str, ...] = EVERY_COMMAND) -> Any:
+    return option(None, "COLUMN", about, section, commands)
+
+
+def _fixed_columns(about: str, section: str) -> Any:
+    """Columns that a model keeps for new data."""
+    return option((), "COLUMN", about, section, FITTING)
+
+
+def _switch(about: str) -> Any:
+    return option(False, None, about)
 
 
 def _listed(names: set[str]) -> str:
-    return " and ".join(option(field.name) for field in fields(Roles) if field.name in names)
+    return " and ".join(flag_of(field.name) for field in fields(Roles) if field.name in names)
 
 
 @dataclass(frozen=True)
 class Roles:
     """The part that each column plays."""
 
-    group: tuple[str, ...] = ()
-    within: tuple[str, ...] = ()
-    time: str | None = None
-    date_format: str | None = None  # how the `time` column is written
-    by: tuple[str, ...] = ()
-    covariate: tuple[str, ...] = ()
-    factor: tuple[str, ...] = ()
-    adjust: tuple[str, ...] = ()
-    adjust_factor: tuple[str, ...] = ()
-    phase: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    target_column: str | None = None
-    truth: str | None = None
-    value: str | None = None
-    se: str | None = None
-    variance: str | None = None
-    ci_lower: str | None = None
-    ci_upper: str | None = None
-    moe: str | None = None
-    df: str | None = None
-    sd: str | None = None
-    n: str | None = None
-    weight: str | None = None
-    frequency: str | None = None
-    successes: str | None = None
-    trials: str | None = None
-    control_successes: str | None = None
-    control_trials: str | None = None
-    control_value: str | None = None
-    control_sd: str | None = None
-    control_n: str | None = None
-    arm: str | None = None
-    control: str | None = None  # a label in the `arm` column, as text
-    events: str | None = None
-    exposure: str | None = None
-    expected: str | None = None
-    sigma: float | None = None
-    input_level: float | None = None
-    effect: str | None = None
-    wide: bool = False
-    histogram: bool = False
-    percent: bool = False
-    ratio: bool = False
-    exact_zero_se: bool = False
+    group: tuple[str, ...] = option((), "COLUMN", "The groups' labels, which may take several columns.")
+    value: str | None = _column("Observations, estimates, means or rates.")
+    se: str | None = _column("Each estimate's standard error.")
+    variance: str | None = _column("Each estimate's variance, in place of --se.")
+    ci_lower: str | None = _column("The lower confidence limit, with --ci-upper, in place of --se.")
+    ci_upper: str | None = _column("The upper confidence limit.")
+    moe: str | None = _column("A margin of error, with --input-level, in place of --se.")
+    df: str | None = _column("The degrees of freedom of each standard error.")
+    sd: str | None = _column("Each group's standard deviation, beside its mean and --n.")
+    n: str | None = _column("Each group's number of observations.")
+    weight: str | None = _column("Precision weights: a row's variance is σ²/weight.")
+    frequency: str | None = _column("How many identical observations each row stands for.")
+    successes: str | None = _column("Counts of successes, out of --trials.")
+    trials: str | None = _column("Counts of trials.")
+    control_successes: str | None = _column("Successes in the control arm of an A/B test or a trial.")
+    control_trials: str | None = _column("Trials in the control arm.")
+    control_value: str | None = _column("The control arm's mean.")
+    control_sd: str | None = _column("The control arm's standard deviation.")
+    control_n: str | None = _column("The control arm's number of observations.")
+    events: str | None = _column("Counts of events, with --exposure or --expected.")
+    exposure: str | None = _column("The time or population at risk, for rates.")
+    expected: str | None = _column("Expected counts, for ratios of observed to expected.")
+    arm: str | None = _column("With one row an arm, the column that names it.")
+    within: tuple[str, ...] = _fixed_columns("The groups' parents, outermost first.", STRUCTURE)
+    by: tuple[str, ...] = _fixed_columns("Treat each stratum of this column on its own.", TARGET)
+    covariate: tuple[str, ...] = _fixed_columns("A regression on this column, categorical if it is text.", TARGET)
+    factor: tuple[str, ...] = _fixed_columns("As --covariate, but always categorical.", TARGET)
+    adjust: tuple[str, ...] = _fixed_columns("A column that varies by row, whose effect is taken out.", STRUCTURE)
+    adjust_factor: tuple[str, ...] = _fixed_columns("As --adjust, but always categorical.", STRUCTURE)
+    phase: tuple[str, ...] = option((), "COLUMN", "Compare the arms within each level, as when the split changed.")
+    ignore: tuple[str, ...] = option((), "COLUMN", "A column with no bearing: rows that differ in it are combined.")
+    time: str | None = _column("Periods: whole numbers or dates.", STRUCTURE, FITTING)
+    target_column: str | None = _column("Each group's own target.", TARGET, FITTING)
+    truth: str | None = _column("The true values, where they are known. Adds the actual error.", EVIDENCE, ("compare",))
+    sigma: float | None = option(None, "NUMBER", "The known standard deviation of one observation.", parse=float)
+    input_level: float | None = option(
+        None, "NUMBER", "The coverage of confidence limits (0.95 by default) or of margins.", parse=float
+    )
+    effect: str | None = option(
+        None,
+        "NAME",
+        "How two arms are compared: difference (the default), relative, log-ratio or log-odds.",
+        parse=EFFECTS,
+    )
+    control: str | None = option(None, "LABEL", "The control's label in the column of --arm.")
+    date_format: str | None = option(
+        None, "FORMAT", "How the periods are written, in strptime's codes, such as %d/%m/%Y.", STRUCTURE
+    )
+    wide: bool = _switch(
+        "Each column is a group, and each row a replicate. With --group, each column is a period, and --time with "
+        "--value or --events gives those and the cells a name."
+    )
+    histogram: bool = _switch("Columns named by numbers hold how often each value occurred.")
+    percent: bool = _switch("Rates are written from 0 to 100.")
+    ratio: bool = _switch("The values are ratios, to be shrunk as logarithms. An --se is that of the logarithm.")
+    exact_zero_se: bool = _switch("Take an estimate with a standard error of 0 as exact.")
 
     def __post_init__(self) -> None:
         for role in COLUMN_ROLES:
@@ -148,7 +166,7 @@ class Roles:
         for role in roles:
             for name in self.columns(role):
                 if name in seen:
-                    raise InputError(f"Column {name!r} is given twice, as {option(seen[name])} and {option(role)}.")
+                    raise InputError(f"Column {name!r} is given twice, as {flag_of(seen[name])} and {flag_of(role)}.")
                 seen[name] = role
 
     def columns(self, *roles: str) -> list[str]:
@@ -212,8 +230,14 @@ class Roles:
 
     def as_options(self) -> list[str]:
         """The words of a command line that give these roles."""
-        words = [word for role in COLUMN_ROLES for name in self.columns(role) for word in (option(role), name)]
+        words = [word for role in COLUMN_ROLES for name in self.columns(role) for word in (flag_of(role), name)]
         for name in _SETTINGS:
             if (given := getattr(self, name)) is not None:
-                words += [option(name), given if isinstance(given, str) else repr(float(given)).removesuffix(".0")]
-        return words + [option(flag) for flag in _FLAGS if getattr(self, flag)]
+                words += [flag_of(name), given if isinstance(given, str) else repr(float(given)).removesuffix(".0")]
+        return words + [flag_of(flag) for flag in _FLAGS if getattr(self, flag)]
+
+
+COLUMN_ROLES = tuple(each.name for each in declared(Roles) if each.metavar == "COLUMN")
+LISTS = tuple(each.name for each in declared(Roles) if each.repeats)
+_SETTINGS = tuple(each.name for each in declared(Roles) if each.metavar not in ("COLUMN", None))
+_FLAGS = tuple(each.name for each in declared(Roles) if each.metavar is None)

@@ -21,8 +21,8 @@ from markupsafe import Markup
 import ebshrink
 from ebshrink.diagnostics.comparison import Comparison
 from ebshrink.io.atomic import atomic_path, check_writable
+from ebshrink.options import flag_of
 from ebshrink.pipeline.results import Results
-from ebshrink.reduce.roles import option
 from ebshrink.report import findings, listings
 from ebshrink.report.figures.canvas import Chart
 from ebshrink.report.figures.structure import parent_columns
@@ -174,7 +174,7 @@ def recipe(fit: Results, title: str | None = None, highlight: Sequence[object] =
     words = ["ebshrink", "fit", _shareable_path(fit.source)]
     for name, value in (options | looks).items():
         for each in value if isinstance(value, tuple) else [value]:
-            words += [option(name)] if each is True else [option(name), str(each)]
+            words += [flag_of(name)] if each is True else [flag_of(name), str(each)]
     return shlex.join([*words, "--report", "report.html"])
 
 
