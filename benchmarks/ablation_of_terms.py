@@ -13,7 +13,7 @@ import pandas as pd
 from benchmarks.accuracy.leagues import LEAGUES, score, score_draw
 from benchmarks.accuracy.problem import Draw
 from benchmarks.markdown import print_table
-from ebshrink.latent import groups, variances
+from ebshrink.latent import groups
 from ebshrink.models import rows
 from ebshrink.terms import builder, periods, size
 
@@ -42,12 +42,15 @@ def _nested(random, parents, between, own=0.3):
     return cells.assign(truth=random.normal(random.normal(0, between, parents)[cells["parent"]], own))
 
 
-def idle_parents(random):
-    return _rows(random, _nested(random, 20, 0))
+def idle_periods(random):
+    """The true values lie in two clusters, and neither last nor follow the periods."""
+    cells = _grid(group=30, period=10)
+    return _rows(random, cells.assign(truth=random.choice([-1.0, 1.0], len(cells))), 4, time="period")
 
 
-def five_parents(random):
-    return _rows(random, _nested(random, 5, 0.3, 0.1))
+def large_children_do_better(random):
+    cells, each = _nested(random, 20, 0.3), np.ceil(random.lognormal(1.2, 1, 120)).astype(int)
+    return _rows(random, cells.assign(truth=cells["truth"] + 0.4 * np.log(each)), each)
 
 
 def far_child(random):
@@ -88,11 +91,9 @@ def one_typo(random):
 
 # For each part: what is replaced, by what, and the table that the part is for.
 ABLATIONS = {
-    "evidence for any structure": (groups, "shrink_variances_by_loo_evidence", lambda fit: fit, idle_parents),
-    "uncertainty in the variances": (groups, "kass_steffey_correction", lambda *_: 0.0, five_parents),
-    "own variance's larger power": (variances, "_LEAST_OWN_POWER", 0, five_parents),
+    "evidence for any structure": (groups, "shrink_variances_by_loo_evidence", lambda fit: fit, idle_periods),
     "robust weights on groups": (groups, "_FAR", 1e9, far_child),
-    "trend in size": (size.SizeTrend, "over", lambda _: None, idle_parents),
+    "trend in size": (size.SizeTrend, "over", lambda _: None, large_children_do_better),
     "parents' periods carry over": (periods, "_persistence", lambda *_: 0.0, parents_good_periods),
     "Mundlak's means among rows": (rows.RowTable, "mix_of_columns", lambda _: None, easy_rows),
     "Mundlak's means among groups": (rows, "_FEWEST_FOR_MIX", np.inf, easy_rows),

@@ -16,9 +16,7 @@ from ebshrink.latent.variances import (
     MODE_TOLERANCE,
     MixedFit,
     fit_mixed,
-    kass_steffey_correction,
     shrink_variances_by_loo_evidence,
-    uncertain_axes,
 )
 from ebshrink.likelihoods.base import Likelihood
 from ebshrink.numerics.types import Array, Mask
@@ -147,28 +145,9 @@ class GroupFit:
         return self.of(model, replace(self.sites), power, self.fit.reported)
 
     def left_out(self) -> tuple[Array, Array]:
-        """The mean and variance of each group's shared part, with its offset, given the other groups' data alone.
-
-        Under a hyperprior the variance allows for the uncertainty in the blocks' variances. Only the sum of the shared
-        effects matters here, so one step in all of them at once shows it. The own variance is left to the last level.
-        """
+        """The mean and variance of each group's shared part, with its offset, given the other groups' data alone."""
         mean, variance = self.solution.left_out
-        if self.power:
-            step = np.sqrt((uncertain_axes(self.fit) ** 2).sum(axis=0)) * self.fit.is_variance
-            step[-1] = 0
-            variance = variance + kass_steffey_correction(self.solution, [step], lambda each: each.left_out)
         return self.sites.offset + mean, variance
-
-    def effect_variances(self, blocks: list[int]) -> list[Array]:
-        """The posterior variances of these blocks' effects, allowing for the uncertainty in all the parameters."""
-
-        def moments(solution: Solution) -> tuple[Array, Array]:
-            means = np.concatenate([solution.means.blocks[at] for at in blocks])
-            return means, np.concatenate([solution.variances.blocks[at].diagonal for at in blocks])
-
-        added = kass_steffey_correction(self.solution, uncertain_axes(self.fit), moments)
-        sizes = [self.solution.model.blocks[at].size for at in blocks]
-        return np.split(moments(self.solution)[1] + added, np.cumsum(sizes)[:-1])
 
 
 def as_prior(likelihood: Likelihood, mean: Array, variance: Array, own: float) -> tuple[Array, Array]:

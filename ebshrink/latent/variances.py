@@ -5,7 +5,7 @@ logarithms, which is never at 0 (Chung et al. 2013). A dense block has too few e
 posterior, so its variance is averaged over instead.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,7 +22,6 @@ from ebshrink.priors.ridge import ridge_variance
 REML, FOR_ESTIMATES, FOR_INTERVALS = 0.0, 0.25, 0.75
 MODE_TOLERANCE = 0.05  # standard errors
 
-_LEAST_OWN_POWER = 0.5  # so that the observations' own variance is not given up to the blocks
 _FLOOR = 1e-9  # stands in for a variance of 0, as a multiple of a precise observation's
 _WIDEST_RATIO = 1e11  # of a variance to an observation's, beyond which the equations cannot be factored
 _ROUNDOFF = 1e-24  # of the squares between observations; squares within them that are no larger are 0
@@ -33,7 +32,6 @@ _WIDEST_LOG_SD = 1.5  # of a variance, beyond which the normal approximation say
 _OPTIMISM = 0.5  # what fitting a parameter adds to a log-likelihood, on average, when it is not needed
 
 Refresh = Callable[[Solution], tuple[Observations, float]]
-Moments = Callable[[Solution], tuple[Array, Array]]
 
 
 class MixedFit(NamedTuple):
@@ -159,9 +157,7 @@ def _parameters(
     variance = Parameter(min(excess, natural), _FLOOR * noise, highest, min(_BROAD * total, natural), power)
     count = sum(len(block.parameters(variance)) for block in model.blocks) + model.own
     variance = variance._replace(start=variance.start / max(count, 1))
-    own = variance._replace(
-        lowest=max(variance.lowest, total / _WIDEST_RATIO), prior_power=max(power, _LEAST_OWN_POWER)
-    )
+    own = variance._replace(lowest=max(variance.lowest, total / _WIDEST_RATIO))
     return [block.parameters(variance) for block in model.blocks], [own] * model.own
 
 
@@ -188,24 +184,24 @@ def _bounded_step(score: Array, information: Array, lowest: Array, highest: Arra
     return bounded
 
 
-def uncertain_axes(fit: MixedFit) -> Array:
-    """Steps of one sd along each axis of the posterior of the parameters' logarithms."""
+def kass_steffey_variances(fit: MixedFit, blocks: list[int]) -> list[Array]:
+    """These blocks' posterior variances, with what the parameters' uncertainty adds (Kass and Steffey 1989).
+
+    That is found by a step of one sd each way along each axis of the posterior of the parameters' logarithms.
+    """
+    middle, model = fit.solution, fit.solution.model
     precisions, axes = np.linalg.eigh(fit.information)
     steps = np.zeros((len(precisions), len(fit.scored)))
     steps[:, fit.scored] = (axes / np.sqrt(np.maximum(precisions, _WIDEST_LOG_SD**-2))).T
-    return steps
-
-
-def kass_steffey_correction(middle: Solution, steps: Sequence[Array] | Array, moments: Moments) -> Array | float:
-    """What the parameters' uncertainty adds to a posterior variance (Kass and Steffey 1989), by steps each way."""
-    model = middle.model
-    added: Array | float = 0.0
-    for step in (step for step in steps if np.abs(step).max() >= _SETTLED):
+    found = [middle.variances.blocks[at].diagonal.copy() for at in blocks]
+    for step in steps[np.abs(steps).max(axis=1) >= _SETTLED]:
         moved = (model.flatten(middle.parameters) * np.exp(sign * step) for sign in (1, -1))
-        above, below = (moments(replace(middle, parameters=model.unflatten(x, middle.parameters))) for x in moved)
-        widening = np.maximum((above[1] + below[1]) / 2 - moments(middle)[1], 0)
-        added = added + ((above[0] - below[0]) / 2) ** 2 / middle.noise + widening
-    return added
+        above, below = (replace(middle, parameters=model.unflatten(each, middle.parameters)) for each in moved)
+        for total, at in zip(found, blocks, strict=True):
+            wider, narrower, usual = (each.variances.blocks[at].diagonal for each in (above, below, middle))
+            total += ((above.means.blocks[at] - below.means.blocks[at]) / 2) ** 2 / middle.noise
+            total += np.maximum((wider + narrower) / 2 - usual, 0)
+    return found
 
 
 def shrink_variances_by_loo_evidence(fit: MixedFit) -> MixedFit:

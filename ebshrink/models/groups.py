@@ -12,7 +12,7 @@ import numpy as np
 
 from ebshrink.latent.blocks import MixedModel
 from ebshrink.latent.groups import GroupFit, Sites, as_prior
-from ebshrink.latent.variances import FOR_ESTIMATES, FOR_INTERVALS, REML
+from ebshrink.latent.variances import FOR_ESTIMATES, FOR_INTERVALS, REML, kass_steffey_variances
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.scale import Scale
 from ebshrink.methods import Method, eb
@@ -135,7 +135,7 @@ class SharedEffects:
         if not listed:
             return []
         wider, found = self.fit.refit(self.fit.solution.model, FOR_INTERVALS), []
-        for (at, term), variances in zip(listed.items(), wider.effect_variances(list(listed)), strict=True):
+        for (at, term), variances in zip(listed.items(), kass_steffey_variances(wider.fit, list(listed)), strict=True):
             levels, rows = term.listed(self.groups)
             estimate = self.fit.solution.means.blocks[at][levels] * (self.fit.fit.reported.blocks[at][0] > 0)
             bias = estimate - wider.solution.means.blocks[at][levels]
