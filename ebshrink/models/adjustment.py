@@ -21,6 +21,7 @@ from ebshrink.terms.adjusters import Adjusters
 from ebshrink.terms.base import Attributes, FittedTerm, check
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.mundlak import MixAxes
+from ebshrink.terms.slope import GroupSlopes, LevelPrior
 
 _MOST_STEPS, _TOLERANCE = 100, 1e-7
 _GRID_POINTS, _FARTHEST_SCORE = 256, 20.0
@@ -178,6 +179,20 @@ class ScoredRows:
         means = self.rows.means(np.vstack([self.columns, self.level_effects]).T)
         return axes.mix(means, mix_sizes(self.link, self.rows))
 
+    def statistics(self) -> Groups:
+        """Those of each group's value at the table's mix, as if the group were new; or of its slope, if it has one."""
+        adjustment, plain = self.adjustment, self.plain
+        term = next((term for term, _ in adjustment.terms if isinstance(term, GroupSlopes)), None)
+        if term is None:
+            return self.groups(self.evidence())
+        prior = LevelPrior(adjustment.centre, adjustment.spread, adjustment.noise)
+        common, errors = adjustment.terms[0].effects.means[0], ((x.pair, x.variance) for x in self._pairs)
+        slopes = term.own_slopes(self.rows, self.attributes, self.link, self.scores, common, prior, errors)
+        if not isinstance(plain, Measurements):
+            return slopes
+        squares = np.where(slopes.squares_df > 0, slopes.squares + self._squares_within_entries(), 0.0)
+        return replace(slopes, squares=squares, sigma=plain.sigma)
+
     def evidence(self) -> Evidence:
         """For groups that the adjustment was not learned from, or that had little to do with it.
 
@@ -241,10 +256,7 @@ class ScoredRows:
     def residual_squares(self) -> Array:
         """Each group's, about its own mean, and without the share of them that its uncertain levels should add."""
         adjustment, rows = self.adjustment, self.rows
-        squares = rows.squares(rows.value - self.scores, rows.weight)
-        if rows.scatter is not None:
-            contrast = np.append(adjustment.terms[0].effects.means, -1) @ adjustment.adjusters.embedding()
-            squares += np.maximum(rows.by_group(rows.scatter @ contrast @ contrast), 0)
+        squares = rows.squares(rows.value - self.scores, rows.weight) + self._squares_within_entries()
         total, noise = rows.by_group(rows.weight), adjustment.noise * np.maximum(rows.by_group(rows.rows) - 1, 0)
         expected = noise.copy()
         for each in self._pairs:
@@ -252,13 +264,19 @@ class ScoredRows:
             expected += sum_by(each.group, each.variance * weight * (1 - weight / total[each.group]), rows.groups)
         return squares * (noise / np.where(noise > 0, expected, 1.0))
 
+    def _squares_within_entries(self) -> Array | float:
+        if self.rows.scatter is None:
+            return 0.0
+        contrast = np.append(self.adjustment.terms[0].effects.means, -1) @ self.adjustment.adjusters.embedding()
+        return np.maximum(self.rows.by_group(self.rows.scatter @ contrast @ contrast), 0)
+
     @cached_property
     def _pairs(self) -> list[_Pairs]:
         pairs = []
         for new, (term, kept) in zip(self._levels, self.adjustment.terms[1:], strict=True):
             assert isinstance(term, Levels)
             variances = new.variance + (new.design.expand(kept.variances) if kept.means.size else 0.0)
-            if np.any(variances):
+            if np.any(variances) and not isinstance(term, GroupSlopes):
                 pair = combined(self.rows.group, self.attributes.codes(term.keys))
                 first = first_rows(pair)
                 pairs.append(_Pairs(pair, self.rows.group[first], np.asarray(variances)[first]))

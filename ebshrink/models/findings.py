@@ -56,6 +56,8 @@ def find_adjusters(learned: LearnedMix, numeric: Sequence[str]) -> AdjusterFindi
         separating += [coefficients[-1].column] * bool(abs(mean) > SLOPE_SD)
     for at, (term, variance, means, variances, _, within_groups) in enumerate(learned.fitted.levels):
         key = keys[term.keys[-1]]
+        if term.kind != "adjuster":
+            continue
         if len(term.keys) > 1:
             notes.append(Note("levels_are_clusters", column=key.name))
         elif has_few_levels(key.codes, table.rows):

@@ -52,6 +52,7 @@ class RowTable:
     rows: CaseRows
     attributes: Attributes  # of the rows
     adjusters: Adjusters
+    has_slopes: bool = False  # on the first of the numbers
 
     @cached_property
     def link(self) -> Link:
@@ -111,6 +112,8 @@ class RowTable:
         rows, (shift, unit) = self.rows, self.working_units
         blocks = [term.block(self.attributes) for term in terms]
         cell = combined(rows.group, *(block.codes for block in blocks))
+        if any(block.loading is not None for block in blocks):
+            cell = np.arange(len(rows))
         row_blocks = tuple(block.take(first_rows(cell)) for block in blocks)
         regression = Regression("regression", "fixed", SLOPE_SD**-2 if self.link else _FAINT)
         shared = group_terms(groups, Wanted(penalised=bool(power), size_trend=bool(power)))[0]
@@ -187,11 +190,12 @@ class FittedRows:
         with_groups_part = {each.block: each.level_effects(self.fit) for each in self.partners}
         for at, term in enumerate(self.terms, start=1):
             own = solution.means.blocks[at]
-            means, codes = with_groups_part.get(at, own) * unit, term.block(self.table.attributes).codes
+            means, block = with_groups_part.get(at, own) * unit, term.block(self.table.attributes)
             variance = float(solution.parameters.blocks[at][0] * self.noise + np.var(means - own * unit))
             variances = solution.variances.blocks[at].diagonal * self.noise
-            average = float(np.average(means[codes], weights=rows.weight))
-            found.append(AdjusterLevels(term, variance, means, variances, average, lies_within(codes, rows.group)))
+            average = float(np.average(block.expand(means), weights=rows.weight))
+            within_groups = lies_within(block.codes, rows.group)
+            found.append(AdjusterLevels(term, variance, means, variances, average, within_groups))
         return found
 
     @property
@@ -311,20 +315,23 @@ def learn_case_mix(table: RowTable, groups: Attributes, *, textbook: bool, infor
     weights = np.ones(len(groups)) if textbook else table.robust_weights
     fitted = _textbook_fit(table, groups) if textbook else _penalised_fit(table.weighted(weights), groups)
     scored, mix = ScoredRows(fitted.adjustment(), table.plain, table.rows, table.attributes), None
+    adjustment, has_adjusters = scored.adjustment, len(scored.columns) or fitted.partners
+    if informs_target and has_adjusters and len(groups) >= groups.numbers.shape[1] + _FEWEST_FOR_MIX:
+        axes, mix = _learn_mix(fitted, scored)
+        score = mix[:, 0] - mix[:, 0].mean()
+        slope = fitted.fit.levels @ score * table.working_units[1] / (score @ score + _FAINT * len(score))
+        adjustment = replace(adjustment, axes=axes, mix_slope=float(slope))
+    if table.has_slopes:
+        return LearnedMix(fitted, adjustment, scored, scored.statistics(), mix)
+
     if textbook and (fitted.terms or not table.link):
         evidence = fitted.evidence()
     elif fitted.terms:
         evidence = _unweighted(fitted.evidence(), fitted.noise / table.rows.by_group(table.rows.weight), weights)
         evidence = evidence.widened(scored.variance_from_slopes(table.rows.weight))
     else:  # no group has much say in the coefficients, so each is scored as a new one would be
-        evidence = scored.evidence()
-    adjustment, adjusted = scored.adjustment, scored.groups(evidence)
-    has_adjusters = len(scored.columns) or fitted.partners
-    if informs_target and has_adjusters and len(groups) >= groups.numbers.shape[1] + _FEWEST_FOR_MIX:
-        axes, mix = _learn_mix(fitted, scored)
-        score = mix[:, 0] - mix[:, 0].mean()
-        slope = fitted.fit.levels @ score * table.working_units[1] / (score @ score + _FAINT * len(score))
-        adjustment = replace(adjustment, axes=axes, mix_slope=float(slope))
+        evidence = replace(scored, adjustment=adjustment).evidence()
+    adjusted = scored.groups(evidence)
     if not isinstance(adjusted, Measurements) or adjusted.sigma:
         return LearnedMix(fitted, adjustment, scored, adjusted, mix)
 
@@ -339,12 +346,13 @@ def learn_case_mix(table: RowTable, groups: Attributes, *, textbook: bool, infor
 
 
 def _textbook_fit(table: RowTable, groups: Attributes) -> FittedRows:
-    terms = row_terms(table.attributes, table.adjusters)
+    terms = row_terms(table.attributes, table.adjusters, slopes=table.has_slopes)
     return FittedRows(table, terms, table.model(terms, groups, REML).fit(), [])
 
 
 def _penalised_fit(table: RowTable, groups: Attributes) -> FittedRows:
-    terms, groups = row_terms(table.attributes, table.adjusters), replace(groups, mix=table.mix_of_columns())
+    terms = row_terms(table.attributes, table.adjusters, slopes=table.has_slopes)
+    groups = replace(groups, mix=table.mix_of_columns())
     fit = table.model(terms, groups, FOR_ESTIMATES).fit()
     if clusters := cluster_terms(table.attributes, terms, fit):
         terms = terms + clusters

@@ -11,6 +11,7 @@ import pandas as pd
 from ebshrink.errors import InputError
 from ebshrink.latent.rows import CaseRows
 from ebshrink.likelihoods.groups import Groups, UnknownNoiseError
+from ebshrink.likelihoods.normal import Measurements
 from ebshrink.methods import METHODS
 from ebshrink.models.adjustment import Adjustment, ScoredRows, link_name
 from ebshrink.models.findings import AdjusterFindings, find_adjusters, wild_values
@@ -23,6 +24,7 @@ from ebshrink.pipeline.strata import describe_group, split
 from ebshrink.pipeline.target import Target, lacking_covariates
 from ebshrink.reduce.case_mix import Adjusted, CaseMix
 from ebshrink.reduce.reduced import Reduced
+from ebshrink.reduce.roles import Roles
 from ebshrink.settings import Settings
 from ebshrink.tables.tally import key_codes
 from ebshrink.terms.adjusters import Adjusters
@@ -43,11 +45,11 @@ class LearnedAdjustment:
 def learn_adjustment(part: Reduced, settings: Settings) -> tuple[Reduced, LearnedAdjustment | None]:
     """The groups at the stratum's own mix of rows, and the adjustment. Groups that need none come back as they are."""
     if (mix := part.case_mix) is None or not len(rows := _rows_with_data(part, mix)):
-        return part, None
+        return apply_adjustment(None, part), None
     method, roles = METHODS[settings.method], part.roles
     present, mix = _without_gaps(replace(mix, rows=rows))
     labels = part.labels.take(present)
-    table, notes = _usable_table(part.groups[present], mix, labels, method.textbook_rows, strict=not roles.by)
+    table, notes = _usable_table(part.groups[present], mix, labels, roles, fixed_factors=method.textbook_rows)
     informs_target = method.adaptive and settings.target is None and roles.target_column is None
     groups = _describe_groups(part, present, fixed_factors=method.textbook_rows)
     try:
@@ -71,15 +73,17 @@ def learn_adjustment(part: Reduced, settings: Settings) -> tuple[Reduced, Learne
     return part, LearnedAdjustment(learned.adjustment, findings, mean_scores, notes + findings.notes)
 
 
-def apply_adjustment(adjustment: Adjustment, part: Reduced) -> Reduced:
+def apply_adjustment(adjustment: Adjustment | None, part: Reduced) -> Reduced:
     """New groups at the fitted table's mix of rows."""
-    if (mix := part.case_mix) is None:  # counts against expected counts, which are ratios as they stand
+    if adjustment is None and part.roles.slope is not None and part.adjusted is None:
+        return _without_slopes(part)
+    if adjustment is None or (mix := part.case_mix) is None:  # such as counts against expected counts
         return part
     mix = replace(mix, rows=_rows_with_data(part, mix))
     scored = ScoredRows(adjustment, part.groups, mix.rows, row_attributes(mix, part.labels))
     if link_name(scored.link) != adjustment.link:
         raise InputError("The model's adjustment holds only for the kind of rows that it was fitted to.")
-    return _adjusted(part, adjustment, scored.groups(scored.evidence()), scored.expected(), scored.mix)
+    return _adjusted(part, adjustment, scored.statistics(), scored.expected(), scored.mix)
 
 
 def adjusted_table(reduced: Reduced, settings: Settings) -> Reduced:
@@ -105,13 +109,25 @@ def adjusted_table(reduced: Reduced, settings: Settings) -> Reduced:
         if each is not None:
             mix[rows, : each.shape[1]] = each
     unknown = np.full(len(order), np.nan)
-    adjusted = Adjusted(reduced.groups, unknown, unknown, mix if mix.size else None)
+    adjusted = Adjusted(_plain(reduced, groups), unknown, unknown, mix if mix.size else None)
     return replace(reduced, groups=groups, case_mix=None, adjusted=adjusted)
 
 
 def _adjusted(part: Reduced, adjustment: Adjustment, groups: Groups, expected: Array, mix: Array | None) -> Reduced:
-    extras = Adjusted(part.groups, part.groups.raw_se(adjustment.plain_sigma), expected, mix)
+    plain = _plain(part, groups)
+    extras = Adjusted(plain, plain.raw_se(adjustment.plain_sigma), expected, mix)
     return replace(part, groups=groups, case_mix=None, adjusted=extras)
+
+
+def _without_slopes(part: Reduced) -> Reduced:
+    """Where the rows could not be fitted, the groups' means must not pass for their slopes."""
+    unknown, none = np.full(len(part.labels), np.nan), np.zeros(len(part.labels))
+    return replace(part, groups=Measurements(unknown, none + np.inf, part.groups.size, none, none, None), case_mix=None)
+
+
+def _plain(part: Reduced, adjusted: Groups) -> Groups:
+    """The groups as they stand. Slopes have no plainer form."""
+    return part.groups if part.roles.slope is None else adjusted
 
 
 def _rows_with_data(part: Reduced, mix: CaseMix) -> CaseRows:
@@ -130,11 +146,12 @@ def _without_gaps(mix: CaseMix) -> tuple[Rows, CaseMix]:
 
 
 def _usable_table(
-    plain: Groups, mix: CaseMix, labels: pd.DataFrame, fixed_factors: bool, *, strict: bool
+    plain: Groups, mix: CaseMix, labels: pd.DataFrame, roles: Roles, *, fixed_factors: bool
 ) -> tuple[RowTable, list[Note]]:
     """An adjuster that a whole table cannot use is a mistake. One stratum of several may lack the variety by chance."""
     attributes = row_attributes(mix, labels)
-    table = RowTable(plain, mix.rows, attributes, Adjusters.over(mix.rows, attributes, fixed_factors=fixed_factors))
+    adjusters = Adjusters.over(mix.rows, attributes, fixed_factors=fixed_factors)
+    table = RowTable(plain, mix.rows, attributes, adjusters, has_slopes=roles.slope is not None)
     if not (flaws := table.flaws()):
         return table, []
     names = [*mix.numeric, *mix.levels]
@@ -143,9 +160,11 @@ def _usable_table(
         for adjuster, reason, partners in flaws:
             yield {"column": names[adjuster], "reason": reason, "others": [names[at] for at in partners]}
 
-    if strict:
+    if table.has_slopes and flaws[0].adjuster == 0:
+        raise InputError(f"Column {roles.slope!r} does not vary within any group, so no group has a slope on it.")
+    if not roles.by:
         raise InputError(refusal_of_adjuster(**next(described())))
-    adjusters = replace(table.adjusters, left_out=tuple(flaw.adjuster for flaw in flaws))
+    adjusters = replace(adjusters, left_out=tuple(flaw.adjuster for flaw in flaws))
     return replace(table, adjusters=adjusters), [Note("adjuster_left_out", **each) for each in described()]
 
 

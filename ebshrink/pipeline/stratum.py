@@ -44,7 +44,7 @@ class Stratum(Estimator):
 
     def place(self, rows: Rows, part: Reduced, *, size_trend: bool = False) -> "Placement":
         """Ready new groups to be scored. Their sizes may say only how long they have been watched."""
-        part = apply_adjustment(self.adjustment, part) if self.adjustment else part
+        part = apply_adjustment(self.adjustment, part)
         observed = self.noise.likelihood(part.groups)
         sample = to_sample(part, observed, self.noise, self.scale, self.target)
         if self.structure:

@@ -184,7 +184,8 @@ def _structure(fit: StratumFit) -> Summary | None:
 
 
 def _adjusters(fit: StratumFit) -> list[str]:
-    return fit.part.roles.columns("adjust", "adjust_factor")
+    """Those that the estimates are at the table's mix of. A slope is the same at any mix."""
+    return fit.part.roles.columns("adjust", "adjust_factor") if fit.part.roles.slope is None else []
 
 
 def _adjustment(fit: StratumFit, learned: LearnedAdjustment, settings: Settings) -> Summary:

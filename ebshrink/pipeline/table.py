@@ -89,6 +89,8 @@ def build_effects(fits: Sequence[StratumFit], by: tuple[str, ...], level: float)
 def mix_columns(part: Reduced) -> Scores:
     """The columns that tell a group's plain result from its adjusted one."""
     has_adjusters, adjusted = bool(part.roles.adjust or part.roles.adjust_factor), part.adjusted
+    if part.roles.slope is not None:
+        return {}
     if adjusted is None:
         return dict.fromkeys(("expected", "adjusted") if has_adjusters else (), np.full(len(part.labels), np.nan))
     columns = {"n": adjusted.plain.size, "raw": adjusted.plain.raw}

@@ -28,6 +28,7 @@ from ebshrink.tables.names import listing
 from ebshrink.tables.table import Request, Table
 from ebshrink.tables.tally import Tally, key_codes
 from ebshrink.terms.adjusters import FEW_LEVELS
+from ebshrink.terms.slope import as_points
 
 MOST_ROWS = 20_000_000  # that are brought into memory
 _MEASURED, _COUNTED = ("rows", "summaries"), ("binary", "proportions", "rates", "ratios")
@@ -60,8 +61,8 @@ class Adjusted:
 
 
 def needs_rows(roles: Roles) -> bool:
-    """Whether there are columns to adjust for, or a risk model of the user's own."""
-    return bool(roles.adjust or roles.adjust_factor or (roles.value and roles.expected and roles.group))
+    """Whether there are columns to adjust for, a slope, or a risk model of the user's own."""
+    return bool(roles.columns("slope", "adjust", "adjust_factor") or (roles.value and roles.expected and roles.group))
 
 
 def read_case_mix(
@@ -74,9 +75,9 @@ def read_case_mix(
     table, roles, factors = profiles.table, layout.roles, layout.row_factors
     _refuse_unadjustable(roles, kind)
     _refuse_too_many_rows(table, kind, groups, factors)
-    numeric = [name for name in roles.adjust if name not in factors]
+    numeric = [name for name in roles.columns("slope", "adjust") if name not in factors]
     numbers = {**first.numbers, **{name: profiles.notation(name) for name in numeric}}
-    averaged = kind in _MEASURED and not isinstance(table, MemoryTable)
+    averaged = kind in _MEASURED and (roles.slope is not None or not isinstance(table, MemoryTable))
     adjusters = Adjusters.of(table, first, numbers, numeric, averaged=averaged)
     keys = [*roles.label_columns, *layout.phases, *factors]
     request = replace(first, keys=keys, numbers=numbers, terms=adjusters.terms, each_row=not averaged, ordered=False)
@@ -95,7 +96,8 @@ def read_case_mix(
     complete = (group >= 0) & (codes >= 0).all(axis=1)
     rows = adjusters.rows(tally, roles, len(groups), group, codes)
     usable = complete & (rows.weight > 0)
-    mix = CaseMix(rows if usable.all() else rows[usable], tuple(numeric), {x: levels[x][1] for x in factors})
+    rows = rows if usable.all() else rows[usable]
+    mix = CaseMix(rows if roles.slope is None else as_points(rows), tuple(numeric), {x: levels[x][1] for x in factors})
     if roles.time and not stored:
         _refuse_column_of_periods(mix)
     notes += [

@@ -40,7 +40,7 @@ def check_repeated_rows(profiles: Profiles, layout: Layout, request: Request, en
     ids = [name for name in ids if not profiles[name].nested and name not in periods]
     if not (periods or others or ids or roles.row_kind == "two-arm"):
         return
-    settled = [*roles.label_columns, *roles.columns("phase", "ignore", "adjust", "adjust_factor")]
+    settled = [*roles.label_columns, *roles.columns("phase", "ignore", "slope", "adjust", "adjust_factor")]
     settled = [name for name in settled if not profiles[name].nested]
     request = replace(request, keys=[*dict.fromkeys([*settled, *periods, *others, *ids])])
     # The top rows save a pass, and hold a stretch of each group's periods unless the groups are very many.

@@ -96,6 +96,7 @@ class Roles:
     factor: tuple[str, ...] = _fixed_columns("As --covariate, but always categorical.", TARGET)
     adjust: tuple[str, ...] = _fixed_columns("A column that varies by row, whose effect is taken out.", STRUCTURE)
     adjust_factor: tuple[str, ...] = _fixed_columns("As --adjust, but always categorical.", STRUCTURE)
+    slope: str | None = _column("Estimate each group's slope on this column of its rows.", STRUCTURE, FITTING)
     phase: tuple[str, ...] = option((), "COLUMN", "Compare the arms within each level, as when the split changed.")
     ignore: tuple[str, ...] = option((), "COLUMN", "A column with no bearing: rows that differ in it are combined.")
     time: str | None = _column("Periods: whole numbers or dates.", STRUCTURE, FITTING)
@@ -149,10 +150,12 @@ class Roles:
             self._check_wide()
         if self.phase and not self.arm and self.kind not in (None, "two-arm"):
             raise InputError("--phase is for comparing two arms; to combine rows across a column, give --ignore.")
-        self._refuse_shared_column(*LABELS, *MEASURES, "adjust", "adjust_factor", "phase", "ignore")
-        self._refuse_shared_column("covariate", "factor", "adjust", "adjust_factor")
+        self._refuse_shared_column(*LABELS, *MEASURES, "slope", "adjust", "adjust_factor", "phase", "ignore")
+        self._refuse_shared_column("covariate", "factor", "slope", "adjust", "adjust_factor")
         if (self.is_two_arm or self.histogram) and (self.adjust or self.adjust_factor):
             raise InputError("--adjust needs the rows behind each group, so it cannot take two arms or a histogram.")
+        if self.slope is not None and not (self.group and self.kind == "rows" and not self.histogram):
+            raise InputError("--slope needs rows of measurements, or of outcomes of 0 or 1: give --group and --value.")
 
     def _check_wide(self) -> None:
         given = {role for role in COLUMN_ROLES if self.columns(role)}

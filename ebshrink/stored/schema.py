@@ -78,6 +78,7 @@ def _read_stratum(record: Record, family: str, roles: Roles) -> Stratum:
     scale = Scale(stabiliser, units.number("shift", 0.0), units.number("unit", 1.0, positive=True))
     target = _read_target(record.record("target"), roles)
     adjustment, structure, factors, calendar = read_terms(record, family, roles, len(target.terms))
+    family = family if roles.slope is None else "normal"
     parameters = structure.rule_columns if structure else len(target.terms)
     identity_link = family == "normal" or stabiliser != "identity"
     rule, untrended = (

@@ -51,7 +51,7 @@ def read_terms(
     expect(set(factors) <= {*roles.columns("covariate", "factor")}, "the structure has an unknown column")
     if adjustment:
         named = adjustment.factors
-        numeric = len([name for name in roles.adjust if str(name) not in named])
+        numeric = len([name for name in roles.columns("slope", "adjust") if str(name) not in named])
         expect(adjustment.link in _LINKS[family], "the adjustment does not match the family")
         expect(
             [*named] == [str(name) for name in roles.adjust if str(name) in named] + [*map(str, roles.adjust_factor)]

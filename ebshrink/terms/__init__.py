@@ -8,6 +8,7 @@ from ebshrink.terms.mundlak import MundlakMeans
 from ebshrink.terms.periods import ParentPeriods, Periods
 from ebshrink.terms.regression import Regression
 from ebshrink.terms.size import SizeTrend
+from ebshrink.terms.slope import GroupSlopes
 
 TERMS: dict[str, type[Term]] = {
     "regression": Regression,
@@ -18,4 +19,5 @@ TERMS: dict[str, type[Term]] = {
     "size trend": SizeTrend,
     "mundlak means": MundlakMeans,
     "adjusters": Adjusters,
+    "group slopes": GroupSlopes,
 }

@@ -17,6 +17,7 @@ from ebshrink.terms.levels import Levels
 from ebshrink.terms.mundlak import MundlakMeans
 from ebshrink.terms.periods import ParentPeriods, Periods
 from ebshrink.terms.size import SizeTrend
+from ebshrink.terms.slope import GroupSlopes
 
 _CLEAR_EXCESS = 2.5  # standard errors of a χ²
 _LEAST_EXCESS = 0.25  # by which the cells' variance must exceed their noise, as a multiple of it
@@ -98,11 +99,14 @@ def _learnable(groups: Attributes, terms: list[Levels]) -> tuple[list[Term], lis
     return [term for term, _ in kept], notes
 
 
-def row_terms(rows: Attributes, adjusters: Adjusters) -> list[Levels]:
-    """A shrunken term for each categorical adjuster that has no fixed coefficients."""
-    return [
-        Levels(rows.keys[at].name, "adjuster", (at,)) for at in adjusters.usable_factors if not adjusters.labels[at]
-    ]
+def row_terms(rows: Attributes, adjusters: Adjusters, *, slopes: bool) -> list[Levels]:
+    """A shrunken term for each categorical adjuster that has no fixed coefficients, and any for the `slopes`."""
+    shrunken = (at for at in adjusters.usable_factors if not adjusters.labels[at])
+    terms = [Levels(rows.keys[at].name, "adjuster", (at,)) for at in shrunken]
+    if slopes:
+        centre, unit = float(adjusters.centres[0]), float(adjusters.units[0])
+        terms.append(GroupSlopes("slope", "slope", (len(rows.keys) - 1,), centre=centre, unit=unit))
+    return terms
 
 
 def cluster_terms(rows: Attributes, terms: list[Levels], fit: RowFit) -> list[Levels]:

@@ -58,7 +58,7 @@ class Subject:
             return Units(min(self.step, 0.01), 100, "%", signed=True)
         if self.effect == "difference" and self.columns["trials"]:
             return Units(min(self.step, 0.001), 100, POINTS, signed=True)
-        if self.kind in ("proportions", "binary"):
+        if self.kind in ("proportions", "binary") and not self.columns["slope"]:
             return Units(min(self.step, 0.001), 100, "%")
         return Units(self.step, signed=self.effect is not None)
 
@@ -68,6 +68,8 @@ class Subject:
         if self.effect:
             return _EFFECTS[self.effect]
         top, expected = self._words("value", "successes", "events"), self._words("expected")
+        for column in self._words("slope"):
+            return f"slope of {top[0]}{', in log odds,' if self.kind == 'binary' else ''} on {column}"
         if top and expected:
             return f"{top[0]}, as a ratio to {expected[0]}"
         bottom = [] if self.columns["value"] else self._words("trials", "exposure")

@@ -24,6 +24,7 @@ from ebshrink.terms.mundlak import MundlakMeans
 from ebshrink.terms.periods import ParentPeriods, Periods
 from ebshrink.terms.regression import Regression
 from ebshrink.terms.size import SizeTrend
+from ebshrink.terms.slope import GroupSlopes
 from tests.latent import oracle
 
 PARENT, UNIT, FACTOR, PERIOD = range(4)
@@ -36,7 +37,7 @@ def attributes(unit, period, random):
 
     count = len(unit)
     keys = key("parent", unit // 3), key("unit", unit), key("factor", random.integers(4, size=count)), key("t", period)
-    numbers = np.column_stack([np.ones(count), random.normal(size=count)])
+    numbers = np.column_stack([random.normal(size=count), np.ones(count)])
     size, mix = random.lognormal(3, 1, count), random.normal(size=(count, 3))
     return Attributes(keys, numbers, np.ones(count, dtype=bool), 1, 1, period.astype(float), size, mix)
 
@@ -58,6 +59,10 @@ CASES = {
     "drift": [Levels("unit", "lasting", (PARENT, UNIT)), Drift("drift", "drift", (PARENT, UNIT))],
     "size trend": [SizeTrend.over(FITTED)],
     "mundlak means": [MundlakMeans("mix", "mix", 1, 3)],
+    "group slopes": [
+        Levels("unit", "lasting", (PARENT, UNIT)),
+        GroupSlopes("slope", "slope", (PARENT, UNIT), centre=0.2, unit=2.0),
+    ],
     "adjusters": [
         Adjusters("adjusters", "adjuster", np.zeros(2), np.ones(2), (("0", "1", "2", "3"),), (np.full(4, 0.25),), (0,))
     ],

@@ -1,0 +1,125 @@
+"""Each group's own slope on a column of its rows, as in lme4's (1 + x | group). The slope is then what is estimated.
+
+The column is the first of the rows' numbers, so the `Adjusters` give it a common slope, and this term gives each group
+its departure from that. Each group's rows then become an estimate of its slope, from comparisons among them alone, and
+those estimates are shrunk like any others. A group's mix of rows informs its target. Its level does not: where the
+noise grows along the column, as delays do through a day, the errors of the level and the slope would pass for a link.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ebshrink.latent.blocks import Indexed
+from ebshrink.latent.prediction import NewRows
+from ebshrink.latent.rows import CaseRows, Link, unit_moments
+from ebshrink.likelihoods.normal import Measurements
+from ebshrink.numerics.codes import first_rows, sum_by
+from ebshrink.numerics.types import Array, Rows
+from ebshrink.terms.base import Attributes, check
+from ebshrink.terms.levels import Levels
+
+_NO_SPREAD = 1e-12  # of a group's column, as a share of the table's variance
+_WIDER = 0.25  # added to the variances of the prior under which a likelihood is expanded, so that it suits outliers too
+_MOST_STEPS, _TOLERANCE = 100, 1e-7
+
+
+class LevelPrior(NamedTuple):
+    """That of the groups' levels, and the variance of a row of unit weight."""
+
+    centre: float
+    variance: float
+    noise: float
+
+
+@dataclass(frozen=True)
+class GroupSlopes(Levels):
+    """Z has the standardised column where the groups' levels have 1."""
+
+    centre: float = 0.0
+    unit: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check(self.unit > 0, "'unit' is out of range")
+
+    def block(self, rows: Attributes) -> Indexed:
+        return replace(super().block(rows), loading=self._column(rows))
+
+    def design(self, rows: Attributes) -> NewRows:
+        (places, known), column = self._find(rows), self._column(rows)
+        return NewRows(Indexed(places, known * column), np.where(known, 0.0, self.variance) * column**2)
+
+    def own_slopes(
+        self,
+        rows: CaseRows,
+        attributes: Attributes,
+        link: Link,
+        scores: Array,
+        common: float,
+        prior: LevelPrior,
+        shared_errors: Iterable[tuple[Rows, Array]],
+    ) -> Measurements:
+        """Least squares within each group or, for 0/1 outcomes, one Newton step from its shrunken line.
+
+        `scores` hold the adjusters' effects, with the `common` slope. `shared_errors` are of uncertain levels, such as
+        classes: for each term, which of its errors each entry has, and their variances.
+        """
+        x, group = self._column(attributes), rows.group
+        level, slope = np.full(rows.groups, prior.centre), np.zeros(rows.groups)
+        precisions = 1 / (np.array([prior.variance, self.variance]) + (_WIDER if link else 0))
+        for _ in range(_MOST_STEPS):
+            mean, variance = unit_moments(link, level[group] + slope[group] * x + scores)
+            weight, residual = rows.weight * variance, (rows.value - mean) / variance
+            terms = (weight * each / prior.noise for each in (1, x, x * x, residual, x * residual))
+            total, by_x, by_squares, of_level, of_slope = map(rows.by_group, terms)
+            information = np.array([[total + precisions[0], by_x], [by_x, by_squares + precisions[1]]]).T
+            pulls = np.array([of_level - precisions[0] * (level - prior.centre), of_slope - precisions[1] * slope]).T
+            step = np.linalg.solve(information, pulls[..., None])[..., 0].T
+            if np.abs(step).max(initial=0) < _TOLERANCE * (np.sqrt(prior.noise) + np.abs(level).max(initial=0)):
+                break
+            level, slope = (level, slope) + step / (np.maximum(np.abs(step).max(axis=0), 1) if link else 1)
+
+        gaps = x - rows.means(x, weight)[group]
+        spread = rows.by_group(weight * gaps**2)
+        spread = np.where(spread > _NO_SPREAD * rows.by_group(weight), spread, np.nan)
+        rest, variance = rows.by_group(weight * gaps * residual) / spread, 1 / spread
+        for errors, variances in shared_errors:
+            leverage = sum_by(errors, weight * gaps / spread[group])
+            variance += sum_by(group[first_rows(errors)], variances * leverage**2, rows.groups) / prior.noise
+
+        count, known = rows.by_group(rows.rows), ~np.isnan(spread)
+        squares = np.where(known, np.maximum(rows.squares(residual, weight) - rest**2 * spread, 0), 0.0)
+        df = np.where(known & (link is None), np.maximum(count - 2, 0), 0.0)
+        unit_se = np.where(known, np.sqrt(variance) / self.unit, np.inf)
+        return Measurements((common + slope + rest) / self.unit, unit_se, count, squares, df, 1.0 if link else None)
+
+    def _column(self, rows: Attributes) -> Array:
+        return (rows.numbers[:, 0] - self.centre) / self.unit
+
+
+def as_points(rows: CaseRows) -> CaseRows:
+    """Entries that each have one value of the column, as the term needs.
+
+    An entry that averages several rows becomes two, one sd of the column to each side, on the regressions of its other
+    numbers and its value. They have the same weighted sums and sums of products as the rows did.
+    """
+    if rows.scatter is None or not (spread := rows.scatter[:, 0, 0] > _NO_SPREAD * rows.scatter[:, 0, 0].mean()).any():
+        return rows
+    spread &= rows.rows > 1
+    reach = np.zeros(rows.scatter.shape[:2])
+    reach[spread] = rows.scatter[spread, 0] / np.sqrt(rows.scatter[spread, 0, :1] * rows.weight[spread, None])
+    left = rows.scatter - rows.weight[:, None, None] * reach[:, :, None] * reach[:, None]
+    entries = np.append(np.arange(len(rows)), np.flatnonzero(spread))
+    sides = np.where(np.arange(len(entries)) < len(rows), 1, -1)[:, None] * reach[entries]
+    both, share = rows[entries], np.where(spread[entries], 0.5, 1.0)
+    return replace(
+        both,
+        value=both.value + sides[:, -1],
+        numbers=both.numbers + sides[:, :-1],
+        weight=both.weight * share,
+        rows=both.rows * share,
+        scatter=left[entries] * share[:, None, None],
+    )
