@@ -102,9 +102,9 @@ def as_stored(cells: pd.Series) -> tuple[pd.Series, Slots] | None:
     return cells.astype("int64").astype("Int64").mask(cells.isna()), slots
 
 
-def stored_schema(columns: Mapping[str, Any], said: Mapping[str, Slots]) -> str:
-    """The schema of columns with these DuckDB types, and with what `as_stored` said of some of them."""
-    fields = [{**_field(name, kind), **said.get(name, {})} for name, kind in columns.items()]
+def stored_schema(columns: Mapping[str, Any], annotations: Mapping[str, Slots]) -> str:
+    """The Arrow schema of columns with these DuckDB types, and with the `annotations` from `as_stored`."""
+    fields = [{**_field(name, kind), **annotations.get(name, {})} for name, kind in columns.items()]
     message = bytearray(4)
     _append(message, 0, {0: 4, 1: 1, 2: {1: fields}})  # version 5, and a schema
     message += bytes(-len(message) % 8)

@@ -9,10 +9,8 @@ import narwhals as nw
 import pandas as pd
 
 from ebshrink.errors import InputError
-from ebshrink.tables.lazy import LazyTable
-from ebshrink.tables.names import checked_names
-from ebshrink.tables.queries import Frame
-from ebshrink.tables.table import Origin
+from ebshrink.tables.lazy import Frame, LazyTable
+from ebshrink.tables.table import Origin, checked_names
 
 
 def from_engine(data: Any) -> LazyTable:

@@ -14,14 +14,12 @@ import pandas as pd
 
 from ebshrink.errors import InputError
 from ebshrink.io.arrow_types import SCHEMA_KEY, TimeType, restored, time_types
-from ebshrink.io.database import Database, literal, path_literal
 from ebshrink.io.engines import fetch
+from ebshrink.io.streaming import Database, literal, path_literal
 from ebshrink.tables import limits
-from ebshrink.tables.lazy import LazyTable
+from ebshrink.tables.lazy import Frame, LazyTable
 from ebshrink.tables.memory import from_pandas
-from ebshrink.tables.names import checked_names, folded
-from ebshrink.tables.queries import Frame
-from ebshrink.tables.table import Table
+from ebshrink.tables.table import Table, checked_names, folded
 
 # DuckDB unpacks a column page by page, and a page of documents can outgrow its memory limit.
 _BULKY_CELL, _BULKY_CHUNK = 1_000, 16_000_000  # bytes
@@ -30,7 +28,7 @@ _NULL_KEYS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # as Spark and Arrow write 
 
 @dataclass
 class ParquetTable(LazyTable):
-    """What DuckDB does not keep of a file: pandas' categorical type, and bulky columns until every row is wanted."""
+    """Restores what the query leaves out: pandas' categorical type and, in `frame`, the bulky columns."""
 
     categorical: Collection[str] = ()
     whole: Callable[[], pd.DataFrame] = field(kw_only=True)

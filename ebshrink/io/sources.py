@@ -1,28 +1,28 @@
-"""Opening whatever the user gave as a table."""
+"""Open whatever the user gave as a table: a frame, a query, standard input, or a file of any format."""
 
 import math
 import os
 import re
 import shutil
+import struct
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import pandas as pd
 
 from ebshrink.errors import InputError
-from ebshrink.io.delimited import find_table, first_records
+from ebshrink.io.delimited import find_table, first_records, inspect_text
 from ebshrink.io.file_format import FileFormat
-from ebshrink.io.header import Recogniser
-from ebshrink.io.stata import LabelTest, from_stata
-from ebshrink.io.text import inspect_text
+from ebshrink.io.table_bounds import Recogniser
 from ebshrink.tables import limits
-from ebshrink.tables.memory import from_pandas
-from ebshrink.tables.table import Table
+from ebshrink.tables.memory import MemoryTable, from_pandas
+from ebshrink.tables.table import Table, folded
 
+LabelTest = Callable[[str, pd.Series], bool]  # of a column's name, and its value labels
 Data = TypeVar("Data")
 
 # Text up to this size is read sooner than DuckDB starts.
@@ -55,7 +55,7 @@ def rereadable(data: Data) -> Iterator[Data | Path]:
 
 
 def run_once(data: object) -> object:
-    """An engine's rows in memory, since a query need not give them in the same order twice. Anything else as it is."""
+    """Fetch an engine's rows, since a query need not repeat their order. Other data are returned as they are."""
     if isinstance(data, pd.DataFrame | str | os.PathLike):
         return data
     from ebshrink.io.engines import from_engine
@@ -102,10 +102,10 @@ def open_table(
 
                 yield from_workbook(path, file_format, recognises)
             elif form == "Stata":
-                yield from_stata(path, named, measured, unusable)
+                yield _from_stata(path, named, measured, unusable)
             elif form == "Parquet":
-                from ebshrink.io.database import database
                 from ebshrink.io.parquet import from_parquet
+                from ebshrink.io.streaming import database
 
                 yield from_parquet(path, stack.enter_context(database()), named)
             else:
@@ -130,7 +130,36 @@ def _from_text(path: Path, file_format: FileFormat, recognises: Recogniser, stac
     first, complete = first_records(text.body(), math.inf if broad else 2 * SMALL_FILE if small else SAMPLE_CHARACTERS)
     if complete and (small or broad):  # a small gzip file may not be
         return text.without_footnotes(first).in_memory(first)
-    from ebshrink.io.database import database
-    from ebshrink.io.streaming import stream
+    from ebshrink.io.streaming import database, stream
 
     return stream(text, first, stack.enter_context(database()))
+
+
+def _from_stata(path: Path, named: Collection[str], measured: Collection[str], unusable: LabelTest) -> MemoryTable:
+    """A column whose values all have labels gives those, unless it is `measured` or they are `unusable`.
+
+    It then gives its codes: `died` is 1, not "Dead", and `wave` is 2, not "Follow-up".
+    """
+    try:
+        frame = _read_stata(path, convert_categoricals=False)
+    except (ValueError, struct.error, LookupError, AssertionError, StopIteration, OverflowError) as error:
+        raise InputError(f"The file is not a readable Stata file: {str(error)[:200]!r}") from None
+    coded = [name for name in frame.columns if folded(name) not in map(folded, measured)]
+    # pandas refuses all the columns if one of them gives two codes the same label.
+    for columns in (coded, [name for name in coded if folded(name) in map(folded, named)]):
+        with suppress(ValueError):
+            labelled = _read_stata(path, convert_categoricals=True, columns=columns).select_dtypes("category")
+            for name, cells in labelled.items():
+                labels = pd.Series(cells.cat.categories)
+                if all(isinstance(label, str) for label in labels) and not unusable(str(name), labels):
+                    frame[name] = cells
+            break
+    for name in frame.columns:
+        if frame[name].dtype != "category" and pd.api.types.is_string_dtype(frame[name]):
+            frame[name] = frame[name].mask(frame[name] == "")  # Stata's missing text
+    return from_pandas(frame)
+
+
+def _read_stata(path: Path, *, convert_categoricals: bool, columns: list[str] | None = None) -> pd.DataFrame:
+    with path.open("rb") as stream:
+        return pd.read_stata(stream, convert_categoricals=convert_categoricals, columns=columns)

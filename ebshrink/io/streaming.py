@@ -1,15 +1,18 @@
-"""Delimited text that DuckDB streams, so that it need not fit in memory.
+"""Files that DuckDB streams, so that they need not fit in memory: the connection, and delimited text.
 
-Python's reader defines what a file means. DuckDB, many times faster, is given only what it reads the same way: the file
-itself while that is plain, and otherwise the rows that Python's reader found.
+Python's reader defines what a text file means. DuckDB, many times faster, is given only what it reads the same way: the
+file itself if that is plain, and otherwise a copy of the rows that Python's reader found.
 """
 
 import csv
+import glob
 import io
+import os
 import shutil
+import tempfile
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -19,20 +22,80 @@ import duckdb
 import pandas as pd
 
 from ebshrink.errors import InputError
-from ebshrink.io.database import Database, literal, path_literal
-from ebshrink.io.delimited import Delimited
-from ebshrink.io.footnotes import MOST_LINES, footnotes_start
-from ebshrink.io.header import BLANKS
-from ebshrink.io.text import Record, is_gzipped
+from ebshrink.io.delimited import Delimited, Record, is_gzipped
+from ebshrink.io.engines import fetch, from_duckdb
+from ebshrink.io.table_bounds import BLANKS, MOST_LINES, footnotes_start
+from ebshrink.progress import is_shown, stage
 from ebshrink.tables import limits
-from ebshrink.tables.lazy import LazyTable
+from ebshrink.tables.aggregates import Aggregates, Request
+from ebshrink.tables.lazy import Frame, LazyTable
 from ebshrink.tables.memory import MemoryTable
-from ebshrink.tables.table import Origin, Request
-from ebshrink.tables.tally import Tally
+from ebshrink.tables.table import Origin
 
 T = TypeVar("T")
 
 _TAIL_BYTES = 1 << 17
+_MEMORY_LIMIT = "500MB"  # beyond it, DuckDB spills to the scratch folder
+_MOST_THREADS = 8  # each needs its own buffers within that limit
+
+
+@dataclass(frozen=True)
+class Database:
+    """A connection of our own, and a folder that is removed with it."""
+
+    connection: duckdb.DuckDBPyConnection
+    scratch: Path
+
+    def table(self, query: str) -> LazyTable:
+        """The query's rows, left inside DuckDB."""
+        return replace(from_duckdb(self.connection.sql(query)), collect=self._collect)
+
+    def lift_memory_limit(self) -> None:
+        """Allow any amount of memory, for a result that has to be held whole."""
+        self.connection.execute("SET memory_limit = '-1'")  # RESET has no effect in DuckDB 1.4
+
+    def _collect(self, frame: Frame) -> pd.DataFrame:
+        try:
+            with stage("Reading", lambda: max(self.connection.query_progress(), 0) / 100):
+                found = fetch(frame.to_native())
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # what DuckDB makes of Ctrl-C
+                raise KeyboardInterrupt from None
+            raise
+        return found
+
+
+@contextmanager
+def database() -> Iterator[Database]:
+    """A database that downloads nothing, holds its memory down, and takes no time zone from the machine."""
+    with tempfile.TemporaryDirectory(prefix="ebshrink-") as scratch:
+        settings: dict[str, str | bool | int | float | list[str]] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "memory_limit": _MEMORY_LIMIT,
+            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+            "temp_directory": scratch,
+        }
+        with duckdb.connect(config=settings) as connection:
+            connection.execute(f"SET enable_progress_bar = {is_shown()}; SET enable_progress_bar_print = false")
+            connection.execute("SET TimeZone = 'UTC'")
+            try:
+                yield Database(connection, Path(scratch))
+            except duckdb.Error as error:
+                raise InputError(f"Cannot read the file: {str(error).splitlines()[0][:300]!r}") from None
+
+
+def literal(text: str) -> str:
+    """The text as SQL."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def path_literal(path: Path) -> str:
+    """Just this file, as SQL: DuckDB would take [1] in its name for a pattern."""
+    return literal(glob.escape(str(path.resolve())))
+
+
+# Delimited text
 
 
 def stream(text: Delimited, first: list[Record], db: Database) -> "StreamedText":
@@ -55,7 +118,7 @@ def _as_utf8(text: Delimited, copy: Path) -> Path:
 
 
 def _may_end_in_notes(text: Delimited, plain: Path) -> bool:
-    """A look at the last bytes, which spares most files a pass by Python's reader."""
+    """Whether the last bytes could be footnotes. Most files are thus spared a pass by Python's reader."""
     with plain.open("rb") as source:
         source.seek(max(plain.stat().st_size - _TAIL_BYTES, 0))
         whole_lines = io.StringIO(source.read().decode(errors="replace"), newline="").readlines()[1:]
@@ -81,8 +144,8 @@ class StreamedText:
     def sample(self, name: str) -> pd.Series:
         return self.head.sample(name)
 
-    def tally(self, request: Request) -> Tally:
-        return self._run(lambda table: table.tally(request))
+    def aggregate(self, request: Request) -> Aggregates:
+        return self._run(lambda table: table.aggregate(request))
 
     def row(self, position: int) -> tuple[str, Mapping[str, object]]:
         at, within = divmod(position, len(self.stacking[0]) if self.stacking else 1)

@@ -41,7 +41,7 @@ def write_table(frame: "pd.DataFrame", path: str | os.PathLike[str], verbatim_la
     guarded = 0
     with atomic_path(path) as draft:
         if ending == ".xlsx":
-            from ebshrink.io.xlsx_writing import write_xlsx
+            from ebshrink.io.workbooks import write_xlsx
 
             write_xlsx(frame, draft)
         elif ending == ".parquet":
@@ -66,10 +66,10 @@ def _write_delimited(frame: "pd.DataFrame", draft: Path, ending: str, guard: boo
         content = "".join([first_line, *(_line(row, delimiter) for row in rows)]).encode()
         draft.write_bytes(gzip.compress(content) if ending.endswith(".gz") else content)
     else:
-        layout = {"FORMAT": "csv", "DELIMITER": delimiter, "HEADER": False, "PREFIX": first_line, "SUFFIX": "\n"}
+        options = {"FORMAT": "csv", "DELIMITER": delimiter, "HEADER": False, "PREFIX": first_line, "SUFFIX": "\n"}
         step = max(_PART_ROWS, len(cells) // _MOST_PARTS + 1)
         parts = [cells.iloc[start : start + step] for start in range(0, len(cells), step)]
-        _copy(parts, draft, {**layout, "COMPRESSION": "gzip" if ending.endswith(".gz") else "none"})
+        _copy(parts, draft, {**options, "COMPRESSION": "gzip" if ending.endswith(".gz") else "none"})
     return guarded
 
 
@@ -94,15 +94,15 @@ def _write_parquet(frame: "pd.DataFrame", draft: Path) -> None:
             )
         seen[name.lower()] = name
     cells, columns = frame.copy(deep=False), [f"#{at + 1}" for at in range(frame.shape[1])]
-    said = {}
+    annotations = {}
     for at, (column, values) in enumerate(frame.items()):
         if stored := as_stored(values):
             cells.isetitem(at, stored[0].array)
-            said[str(column)] = stored[1]
+            annotations[str(column)] = stored[1]
         elif kind := _exact_type(values):
             cells.isetitem(at, values.astype(object).map(lambda value: f"{Decimal(value):f}", na_action="ignore").array)
             columns[at] += '::{} AS "{}"'.format(kind, str(column).replace('"', '""'))
-    _copy([cells], draft, {"FORMAT": "parquet"}, ", ".join(columns), said)
+    _copy([cells], draft, {"FORMAT": "parquet"}, ", ".join(columns), annotations)
 
 
 def _exact_type(cells: "pd.Series[Any]") -> str | None:
@@ -124,11 +124,11 @@ def _copy(
     draft: Path,
     options: dict[str, object],
     columns: str = "*",
-    said: "dict[str, Slots] | None" = None,
+    annotations: "dict[str, Slots] | None" = None,
 ) -> None:
     """Have DuckDB write the frames, one after another. The path and the options are parameters, never SQL.
 
-    `said` is what Arrow's schema must say of the columns whose types Parquet lacks.
+    `annotations` go into the Arrow schema, for the columns whose types Parquet lacks.
     """
     import duckdb
 
@@ -141,8 +141,10 @@ def _copy(
         connection.execute("SET enable_progress_bar = false")
         for at, part in enumerate(parts):
             connection.register(f"part{at}", part)
-        if said:
-            schema = stored_schema(dict(zip(map(str, parts[0].columns), connection.sql(rows).types, strict=True)), said)
+        if annotations:
+            schema = stored_schema(
+                dict(zip(map(str, parts[0].columns), connection.sql(rows).types, strict=True)), annotations
+            )
             slots += f", KV_METADATA {{'{SCHEMA_KEY}': '{schema}'}}"  # base64 holds no quote
         try:
             connection.execute(f"COPY ({rows}) TO $path ({slots})", {"path": str(draft), **options})

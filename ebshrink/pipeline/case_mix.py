@@ -24,7 +24,7 @@ from ebshrink.pipeline.target import Target, lacking_covariates
 from ebshrink.reduce.case_mix import Adjusted, CaseMix
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.settings import Settings
-from ebshrink.tables.tally import key_codes
+from ebshrink.tables.aggregates import key_codes
 from ebshrink.terms.adjusters import Adjusters
 from ebshrink.terms.base import Attributes
 from ebshrink.wording.adjustment import refusal_of_adjuster

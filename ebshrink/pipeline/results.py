@@ -24,7 +24,7 @@ from ebshrink.posterior.groups import Scores
 from ebshrink.posterior.overall import overall, prior_variance
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.settings import Settings
-from ebshrink.tables.tally import key_codes
+from ebshrink.tables.aggregates import key_codes
 
 
 @dataclass(frozen=True, repr=False, eq=False)

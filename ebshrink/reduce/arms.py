@@ -11,19 +11,18 @@ from ebshrink.errors import InputError, suggestion
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.notes import Note
 from ebshrink.numerics.types import Mask, Rows
-from ebshrink.reduce.hints import command
-from ebshrink.reduce.layout import Layout
-from ebshrink.reduce.phases import Arm, compare_phases, phase_terms
-from ebshrink.reduce.profiles import Profiles
-from ebshrink.reduce.repeats import BEYOND_CHANCE, refuse_unlike_effects
+from ebshrink.reduce.guessing import command
+from ebshrink.reduce.phases import Arm, compare_phases, phase_contributions
+from ebshrink.reduce.planning import ScanPlan
+from ebshrink.reduce.repeats import SIGNIFICANCE_LEVEL, refuse_heterogeneous_effects
 from ebshrink.reduce.roles import Kind, Roles
+from ebshrink.reduce.samples import ColumnSamples
 from ebshrink.reduce.scanning import scan
 from ebshrink.reduce.statistics import as_observations, sufficient_statistics
+from ebshrink.tables.aggregates import Aggregates, Request
 from ebshrink.tables.labels import as_text
 from ebshrink.tables.memory import Arrays
-from ebshrink.tables.names import listing
-from ebshrink.tables.table import Request
-from ebshrink.tables.tally import Tally
+from ebshrink.tables.table import listing
 
 _MOST_CELLS = 1_000  # of the columns that one pass crosses
 _NEGLIGIBLE = 0.5  # standard errors, by which comparing within a column may move the effects
@@ -31,20 +30,20 @@ _NEGLIGIBLE = 0.5  # standard errors, by which comparing within a column may mov
 
 @dataclass(frozen=True)
 class Experiment:
-    """The entries of a pass, each of one arm of one test."""
+    """The aggregates of a table of experiments, in which each entry belongs to one arm of one test."""
 
     kind: Kind
     roles: Roles
     control: str
-    entries: Tally
+    entries: Aggregates
 
     @property
     def test(self) -> list[str]:
         """The columns that name a test."""
         return [name for name in self.roles.label_columns if name != self.roles.arm]
 
-    def is_control(self, tally: Tally) -> Mask:
-        return (as_text(tally.keys[str(self.roles.arm)]) == self.control).to_numpy(dtype=bool)
+    def is_control(self, aggregates: Aggregates) -> Mask:
+        return (as_text(aggregates.keys[str(self.roles.arm)]) == self.control).to_numpy(dtype=bool)
 
     def matched(self, phases: list[str]) -> float:
         """How many treated rows have a control in their phase. A column that describes the arm itself leaves none."""
@@ -52,7 +51,7 @@ class Experiment:
         has_control = _partners(self.entries.codes([*self.test, *phases]), is_control) >= 0
         return float(self.entries.sums["rows"][has_control & ~is_control].sum())
 
-    def pairs(self, phases: list[str]) -> tuple[Tally, Arm, Arm, Mask]:
+    def pairs(self, phases: list[str]) -> tuple[Aggregates, Arm, Arm, Mask]:
         """An entry for each arm in each phase, its data, its control's, and whether it has a control."""
         cells = self.entries.combined(self.entries.codes([*self.roles.label_columns, *phases]))
         partner = _partners(cells.codes([*self.test, *phases]), self.is_control(cells))
@@ -60,11 +59,13 @@ class Experiment:
         controls = Arm(**{name: values[partner] for name, values in vars(own).items() if values is not None})
         return cells, own, controls, partner >= 0
 
-    def compared(self, phases: list[str], apart: tuple[str, ...] = ()) -> Tally:
+    def compared(self, phases: list[str], apart: tuple[str, ...] = ()) -> Aggregates:
         """An entry for each arm, and each level of the phases kept `apart`, with the sums that compare it."""
         cells, own, controls, paired = self.pairs(phases)
-        terms = phase_terms(own, controls, paired, Arrays(len(cells), {}))
-        return replace(cells, sums=cells.sums | terms).combined(cells.codes([*self.roles.label_columns, *apart]))
+        contributions = phase_contributions(own, controls, paired, Arrays(len(cells), {}))
+        return replace(cells, sums=cells.sums | contributions).combined(
+            cells.codes([*self.roles.label_columns, *apart])
+        )
 
     def effects(self, phases: list[str]) -> Measurements:
         """Each treated arm's difference from its control."""
@@ -83,10 +84,10 @@ class Experiment:
 
     def fixes_outcome(self, name: str) -> bool:
         """Whether a column leads to the outcome, as a click does to an order: a large level's rows are all alike."""
-        if "value" not in self.entries.most:
+        if "value" not in self.entries.maxima:
             return False
         levels = self.entries.combined(self.entries.codes([name]))
-        alike = levels.least["value"] == levels.most["value"]
+        alike = levels.minima["value"] == levels.maxima["value"]
         return bool((alike & (5 * levels.sums["used"] > levels.sums["used"].sum())).any())
 
     def split_varies(self, phases: list[str], name: str) -> bool:
@@ -106,32 +107,32 @@ class Experiment:
         df = levels[wholes.codes([*self.test, *phases])][treated] - 1
         statistic, df = statistic[df > 0], df[df > 0]
         chances = np.append(chdtrc(df, statistic) * len(df), chdtrc(df.sum(), statistic.sum()))
-        return bool(df.size and (chances < BEYOND_CHANCE).any())
+        return bool(df.size and (chances < SIGNIFICANCE_LEVEL).any())
 
 
 def against_control(
-    kind: Kind, profiles: Profiles, layout: Layout, request: Request, entries: Tally, arms: Tally
-) -> tuple[Tally, list[Note]]:
-    """The arms but the controls, with the sums that compare them. `entries` are `arms` before they were merged."""
-    roles = layout.roles
-    found = Experiment(kind, roles, _control_label(roles, as_text(arms.keys[str(roles.arm)])), entries)
+    kind: Kind, samples: ColumnSamples, plan: ScanPlan, request: Request, entries: Aggregates, arms: Aggregates
+) -> tuple[Aggregates, list[Note]]:
+    """The treated arms, with the sums that compare each with its control. `entries` are `arms` before merging."""
+    roles = plan.roles
+    experiment = Experiment(kind, roles, _control_label(roles, as_text(arms.keys[str(roles.arm)])), entries)
     phases = [*roles.phase]
-    for name in layout.phases:
-        if name not in phases and 2 * found.matched([*phases, name]) > found.matched([]):
+    for name in plan.phases:
+        if name not in phases and 2 * experiment.matched([*phases, name]) > experiment.matched([]):
             phases.append(name)
-    if phases and not found.matched(phases) and found.matched([]):
+    if phases and not experiment.matched(phases) and experiment.matched([]):
         raise InputError(f"No arm has a control in the same {listing(phases)}, so those are no phases.")
-    _refuse_guessed_phases(found, layout, phases)
+    _refuse_guessed_phases(experiment, plan, phases)
     if (arms.sums["rows"] > 1).any():
-        _refuse_unnamed_phases(found, profiles, layout, request, phases)
-    sums = found.compared(phases).sums | arms.sums
+        _refuse_unnamed_phases(experiment, samples, plan, request, phases)
+    sums = experiment.compared(phases).sums | arms.sums
     if roles.row_kind == "estimates" and not roles.n:
         sums["both sizes"] = np.full(len(arms), np.nan)
-    treated, tests = ~found.is_control(arms), arms.codes(found.test)
+    treated, tests = ~experiment.is_control(arms), arms.codes(experiment.test)
     sums["no control"] = (_partners(tests, ~treated) < 0).astype(np.float64)
     notes = []
     if entries.codes([*roles.label_columns, *phases]).max() >= len(arms):
-        unmatched = arms.sums["rows"][treated].sum() - found.matched(phases)
+        unmatched = arms.sums["rows"][treated].sum() - experiment.matched(phases)
         notes.append(Note("arms_within_phases", columns=phases, unmatched=int(unmatched)))
     elif not roles.holds_observations and (repeated := arms.sums["rows"] > 1).any():
         notes.append(Note("arms_summed", rows=int(arms.sums["rows"][repeated].sum())))
@@ -140,52 +141,55 @@ def against_control(
     return replace(arms, sums=sums).take(treated), notes
 
 
-def _refuse_guessed_phases(found: Experiment, layout: Layout, phases: list[str]) -> None:
-    """Words may name phases or metrics, and that matters unless the effect is the same for all."""
-    periods = [*found.roles.label_columns, *(name for name in phases if name not in layout.others)]
+def _refuse_guessed_phases(experiment: Experiment, plan: ScanPlan, phases: list[str]) -> None:
+    """Refuse a text column that was taken for phases if the effect varies with it, since it may name metrics."""
+    periods = [*experiment.roles.label_columns, *(name for name in phases if name not in plan.others)]
     for name in phases:
-        if name in layout.others and found.entries.codes([*periods, name]).max() > found.entries.codes(periods).max():
-            parts = found.compared(phases, apart=(name,))
-            refuse_unlike_effects(found.roles, name, parts.take(~found.is_control(parts)))
+        if (
+            name in plan.others
+            and experiment.entries.codes([*periods, name]).max() > experiment.entries.codes(periods).max()
+        ):
+            parts = experiment.compared(phases, apart=(name,))
+            refuse_heterogeneous_effects(experiment.roles, name, parts.take(~experiment.is_control(parts)))
 
 
 def _refuse_unnamed_phases(
-    found: Experiment, profiles: Profiles, layout: Layout, request: Request, phases: list[str]
+    experiment: Experiment, samples: ColumnSamples, plan: ScanPlan, request: Request, phases: list[str]
 ) -> None:
-    """A column in which the split changes marks the phases of a ramp, or is itself an effect. Only the user knows."""
-    unused = [name for name in (*layout.periods, *layout.others) if name not in phases and profiles[name].classifies]
-    doubtful = []
-    for batch in _batches(unused, profiles):
-        entries = scan(profiles, layout, replace(request, keys=[*dict.fromkeys([*request.keys, *batch])])).entries
-        finer = replace(found, entries=as_observations(entries, layout.bins) if layout.bins else entries)
-        dated = [name for name in layout.periods if profiles[name].complete]  # an order's date has gaps
-        doubtful += [name for name in batch if finer.depends_on(name, phases, is_period=name in dated)]
-    if doubtful:
-        known = [name for name in phases if name not in found.roles.phase]
-        as_phase = " ".join(command({"phase": name}) for name in (*known, doubtful[0]))
+    """Refuse a column that confounds the arms. Only the user knows if it marks a ramp's phases or is an outcome."""
+    unused = [name for name in (*plan.periods, *plan.others) if name not in phases and samples[name].is_discrete]
+    confounders = []
+    for batch in _batches(unused, samples):
+        entries = scan(samples, plan, replace(request, keys=[*dict.fromkeys([*request.keys, *batch])])).entries
+        finer = replace(experiment, entries=as_observations(entries, plan.bins) if plan.bins else entries)
+        dated = [name for name in plan.periods if samples[name].complete]  # an order's date has gaps
+        confounders += [name for name in batch if finer.depends_on(name, phases, is_period=name in dated)]
+    if confounders:
+        known = [name for name in phases if name not in experiment.roles.phase]
+        as_phase = " ".join(command({"phase": name}) for name in (*known, confounders[0]))
         raise InputError(
-            f"The split between the arms changes with {listing(doubtful)}, and that changes the effects. For the "
+            f"The split between the arms changes with {listing(confounders)}, and that changes the effects. For the "
             f"phases of a ramp, give {as_phase}; for what the treatment could have changed, give "
-            f"{' '.join(command({'ignore': name}) for name in doubtful)}."
+            f"{' '.join(command({'ignore': name}) for name in confounders)}."
         )
 
 
-def _batches(names: list[str], profiles: Profiles) -> Iterator[list[str]]:
-    """Columns with few levels share a pass."""
+def _batches(names: list[str], samples: ColumnSamples) -> Iterator[list[str]]:
+    """The columns in batches, so that those with few levels share a pass."""
     batch: list[str] = []
     cells = 1
     for name in names:
-        if batch and cells * len(profiles[name].cells) > _MOST_CELLS:
+        if batch and cells * len(samples[name].cells) > _MOST_CELLS:
             yield batch
             batch, cells = [], 1
         batch.append(name)
-        cells *= max(len(profiles[name].cells), 2)
+        cells *= max(len(samples[name].cells), 2)
     if batch:
         yield batch
 
 
 def _control_label(roles: Roles, labels: "pd.Series[str]") -> str:
-    """As the column spells it. Unless the user says otherwise, it is the arm that is called "control"."""
+    """The control's label as the column spells it. By default it is the arm that is called "control"."""
     arms = [label for label in labels.unique() if label]
     wanted = as_text(pd.Series(["control" if roles.control is None else roles.control])).iloc[0]
     found = [arm for arm in arms if arm == wanted] or [arm for arm in arms if arm.casefold() == wanted.casefold()]
@@ -206,7 +210,7 @@ def _partners(codes: Rows, is_control: Mask) -> Rows:
     return controls[codes]
 
 
-def _as_arm(kind: Kind, roles: Roles, entries: Tally) -> Arm:
+def _as_arm(kind: Kind, roles: Roles, entries: Aggregates) -> Arm:
     groups = sufficient_statistics(kind, roles, entries)
     if not isinstance(groups, Measurements):
         return Arm(groups.raw, groups.size)

@@ -7,21 +7,20 @@ import pandas as pd
 
 from ebshrink.errors import InputError
 from ebshrink.io.file_format import FileFormat
-from ebshrink.io.header import is_blank
 from ebshrink.io.sources import open_table
+from ebshrink.io.table_bounds import is_blank
 from ebshrink.numerics.types import Array
 from ebshrink.reduce.guessing import is_header
 from ebshrink.reduce.headers import is_unnamed
 from ebshrink.reduce.periods import are_not_periods
-from ebshrink.reduce.profiles import Profiles
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.roles import COLUMN_ROLES, MEASURES, Roles
-from ebshrink.reduce.terms import WHOLE
+from ebshrink.reduce.samples import ColumnSamples
+from ebshrink.reduce.statistics import WHOLE_NUMBER_ROLES
+from ebshrink.tables.aggregates import Codes, key_codes
 from ebshrink.tables.labels import as_text, cell_text, tidy, unguarded
-from ebshrink.tables.names import find_column
 from ebshrink.tables.notation import UNREADABLE, Notation, fits, holds_numbers
-from ebshrink.tables.table import Table
-from ebshrink.tables.tally import Codes, key_codes
+from ebshrink.tables.table import Table, find_column
 
 ADDED_COLUMN = "shrunk_estimate"
 
@@ -62,8 +61,8 @@ def _by_label(table: Table, frame: pd.DataFrame, reduced: Reduced) -> Codes:
         given = tidy(given, table.origin)
         if name == reduced.roles.arm:  # whose spellings may have been merged
             spellings = {text.strip().casefold(): text for text in fitted.unique() if isinstance(text, str)}
-            twins = given.astype("str").str.strip().str.casefold().map(spellings)
-            given = given.astype(object).where(given.isin(fitted) | twins.isna(), twins) if spellings else given
+            variants = given.astype("str").str.strip().str.casefold().map(spellings)
+            given = given.astype(object).where(given.isin(fitted) | variants.isna(), variants) if spellings else given
         keys.append(_comparable(fitted, given))
     codes, count = key_codes(keys), len(reduced.labels)
     if codes[count - 1] != count - 1:
@@ -89,13 +88,16 @@ def _comparable(fitted: pd.Series, given: pd.Series) -> pd.Series:
 def _with_numbers(frame: pd.DataFrame, table: Table, roles: Roles, file_format: FileFormat) -> pd.DataFrame:
     """Measurements as they were read, and other plain numbers as numbers. Labels and codes stay as they were typed."""
     frame = frame.copy()
-    measures, others = Profiles(table, file_format.decimal, file_format.missing), Profiles(table, file_format.decimal)
+    measures, others = (
+        ColumnSamples(table, file_format.decimal, file_format.missing),
+        ColumnSamples(table, file_format.decimal),
+    )
     for at, name in enumerate(table.columns):
         measured = name in roles.columns(*MEASURES)
-        profiles = measures if measured else others
-        if name in (*roles.label_columns, *roles.factor, *roles.adjust_factor) or not profiles[name].numeric:
+        samples = measures if measured else others
+        if name in (*roles.label_columns, *roles.factor, *roles.adjust_factor) or not samples[name].numeric:
             continue
-        cells, notation = frame.iloc[:, at], profiles.notation(name, whole=name in roles.columns(*WHOLE))
+        cells, notation = frame.iloc[:, at], samples.notation(name, whole=name in roles.columns(*WHOLE_NUMBER_ROLES))
         numbers = pd.Series(notation.read_all(cells), index=frame.index).replace(UNREADABLE, np.nan)
         if measured or holds_numbers(cells) or _loses_nothing(cells, numbers, notation):
             whole = ((numbers.dropna() % 1 == 0) & (numbers.dropna().abs() < 2**53)).all()
@@ -104,7 +106,7 @@ def _with_numbers(frame: pd.DataFrame, table: Table, roles: Roles, file_format: 
 
 
 def _loses_nothing(cells: pd.Series, numbers: pd.Series, notation: Notation) -> bool:
-    """No sign, unit or leading zero is dropped, no digit is rounded off, and 1.1 is not merged with 1.10."""
+    """Whether the cells as numbers keep every sign, unit, leading zero and digit, and 1.1 apart from 1.10."""
     texts = [cell for cell in cells.dropna().unique() if not is_blank(cell)]
     plain = all(
         fits(notation.bare, text) and not fits("-?0[0-9].*|-?[0-9]{16,}", text) for text in map(cell_text, texts)
@@ -113,7 +115,7 @@ def _loses_nothing(cells: pd.Series, numbers: pd.Series, notation: Notation) -> 
 
 
 def _unguarded(frame: pd.DataFrame) -> pd.DataFrame:
-    """Without the formula guard, which a writer puts back, and without columns that a trailing delimiter made."""
+    """The frame without formula guards, which a writer puts back, or columns that a trailing delimiter made."""
     kept = []
     for name, cells in frame.items():
         if not holds_numbers(cells):

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 
-from ebshrink.tables.names import as_typed, folded
 from ebshrink.tables.notation import fits
+from ebshrink.tables.table import as_typed, folded
 
 Reading = dict[str, str]  # role → column
 Vocabulary = Mapping[str, str]  # role → its names, with spaces between

@@ -23,7 +23,7 @@ from ebshrink.numerics.types import Array, Rows
 from ebshrink.reduce.roles import Roles
 from ebshrink.settings import require
 from ebshrink.tables.labels import as_text, quoted
-from ebshrink.tables.names import folded
+from ebshrink.tables.table import folded
 
 Unit = Literal["number", "second", "day", "month"]
 NUMBER = "number"  # the `date_format` of whole numbers that only look like dates

@@ -1,7 +1,7 @@
 """Two arms compared within each phase, so that a change in the split between them is never taken for an effect.
 
 A phase weighs n₁n₀/(n₁ + n₀) (Cochran 1954; Mantel and Haenszel 1959). Every estimate and variance here is a function
-of a few means under those weights, so any engine can add up their terms.
+of a few means under those weights, so any engine can sum their contributions.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from ebshrink.errors import InputError
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.likelihoods.two_arm import TwoArms
 from ebshrink.numerics.types import Array, Mask
-from ebshrink.tables.table import Cells, Column
+from ebshrink.tables.aggregates import Cells, Column
 
 _ARMS = ("treated", "control")
 
@@ -28,52 +28,53 @@ class Arm:
     df: Column = None  # of that variance
 
 
-def phase_terms(treated: Arm, control: Arm, usable: Column, cells: Cells) -> dict[str, Column]:
-    """What each usable phase adds to the sums that `compare_phases` takes."""
+def phase_contributions(treated: Arm, control: Arm, usable: Column, cells: Cells) -> dict[str, Column]:
+    """What each usable phase contributes to the sums that `compare_phases` takes."""
     both = usable & (treated.size > 0) & (control.size > 0)
     share = treated.size / (treated.size + control.size)
     weight = share * control.size
-    terms = {
+    contributions = {
         "phases": cells.where(both, 1.0, 0.0),
         "phase weight": cells.where(both, weight, 0.0),
         "both sizes": cells.where(usable, treated.size + control.size, 0.0),
     }
     for name, arm in zip(_ARMS, (treated, control), strict=True):
         unit_variance = weight * weight / arm.size
-        terms[f"{name} mean"] = cells.where(both, weight * arm.mean, 0.0)
-        terms[f"{name} unit variance"] = cells.where(both, unit_variance, 0.0)
+        contributions[f"{name} mean"] = cells.where(both, weight * arm.mean, 0.0)
+        contributions[f"{name} unit variance"] = cells.where(both, unit_variance, 0.0)
         if arm.variance is not None:
             known = both & cells.present(arm.variance) & (arm.df > 0)
-            terms[f"{name} known"] = cells.where(known, unit_variance, 0.0)
-            terms[f"{name} variance"] = cells.where(known, weight * weight * arm.variance, 0.0)
-            terms[f"{name} df"] = cells.where(known, unit_variance * unit_variance / arm.df, 0.0)
-            terms[f"{name} squares"] = cells.where(known, arm.size * arm.variance * arm.df, 0.0)
-            terms[f"{name} squares df"] = cells.where(known, arm.df, 0.0)
+            contributions[f"{name} known"] = cells.where(known, unit_variance, 0.0)
+            contributions[f"{name} variance"] = cells.where(known, weight * weight * arm.variance, 0.0)
+            contributions[f"{name} df"] = cells.where(known, unit_variance * unit_variance / arm.df, 0.0)
+            contributions[f"{name} squares"] = cells.where(known, arm.size * arm.variance * arm.df, 0.0)
+            contributions[f"{name} squares df"] = cells.where(known, arm.df, 0.0)
     if treated.variance is None:
         products = _rate_products(treated.mean, control.mean, share)
     else:
         products = {"squared difference": (treated.mean - control.mean) * (treated.mean - control.mean)}
-    return terms | {name: cells.where(both, weight * product, 0.0) for name, product in products.items()}
+    return contributions | {name: cells.where(both, weight * product, 0.0) for name, product in products.items()}
 
 
 def _rate_products(treated: Column, control: Column, share: Column) -> dict[str, Column]:
-    """From the arms' rates and the treated share of the trials. Of a treated and a control trial, `ahead` is the
-    chance that only the first succeeds, and `behind` that only the second does.
+    """The products of rates that the Mantel-Haenszel estimates and variances need. `share` is the treated fraction.
+
+    In a pair of one treated and one control trial, `treated_only` is the chance that only the first succeeds.
     """
-    ahead, behind = treated * (1 - control), control * (1 - treated)
-    diagonal = share * treated + (1 - share) * (1 - control)
+    treated_only, control_only = treated * (1 - control), control * (1 - treated)
+    concordant = share * treated + (1 - share) * (1 - control)
     return {
-        "ahead": ahead,
-        "behind": behind,
-        "diagonal ahead": diagonal * ahead,
-        "diagonal behind": diagonal * behind,
-        "discordant": share * ahead + (1 - share) * behind,
-        "tilt": share * (1 - control) + (1 - share) * treated,
+        "treated only": treated_only,
+        "control only": control_only,
+        "concordant treated only": concordant * treated_only,
+        "concordant control only": concordant * control_only,
+        "discordant": share * treated_only + (1 - share) * control_only,
+        "Sato term": share * (1 - control) + (1 - share) * treated,
     }
 
 
 def compare_phases(sums: Mapping[str, Array], effect: str) -> Measurements:
-    """Each group's effect, from its phases' terms."""
+    """Each group's effect, from the sums of its phases' contributions."""
     weight = sums["phase weight"]
     means = _of_arms(sums, "mean") / weight
     effective = weight**2 / _of_arms(sums, "unit variance")  # Kish's effective size
@@ -81,7 +82,7 @@ def compare_phases(sums: Mapping[str, Array], effect: str) -> Measurements:
         return _compare_means(means, *_variances_of_means(sums, means, effective), sums["both sizes"], effect)
     if (several := sums["phases"] > 1).any():
         means, effective = np.where(several, _equivalent_table(sums, means, effective, effect), [means, effective])
-    counts, trials = snapped(np.nan_to_num(means * effective)), snapped(np.nan_to_num(effective))
+    counts, trials = round_if_whole(np.nan_to_num(means * effective)), round_if_whole(np.nan_to_num(effective))
     counts = np.where(np.abs(means - 1) < 1e-14, trials, counts)
     return TwoArms.compare(counts[0], trials[0], counts[1], trials[1], sums["both sizes"], effect)
 
@@ -99,14 +100,14 @@ def _equivalent_table(sums: Mapping[str, Array], rates: Array, trials: Array, ef
     share = trials[0] / trials.sum(axis=0)
     stratified = {name: sums[name] / weight for name in _rate_products(rates[0], rates[1], share)}
     if effect == "log-odds":  # an odds ratio of averaged rates would lie too near 1
-        rates = _rates_with(stratified["ahead"], stratified["behind"], common=rates.sum(axis=0) > 1)
+        rates = _rates_with(stratified["treated only"], stratified["control only"], common=rates.sum(axis=0) > 1)
     scale = _unit_variance(_rate_products(rates[0], rates[1], share), effect) / _unit_variance(stratified, effect)
     return rates, trials * np.where(np.isfinite(scale) & (scale > 0), scale, 1.0)
 
 
-def _rates_with(ahead: Array, behind: Array, common: Mask) -> Array:
-    """The two rates that give these chances. They solve a quadratic, whose other root is for `common` successes."""
-    chances = np.array([ahead, behind])
+def _rates_with(treated_only: Array, control_only: Array, common: Mask) -> Array:
+    """The two rates with these chances of discordance. Of the quadratic's two roots, `common` picks the larger."""
+    chances = np.array([treated_only, control_only])
     middle = 1 + chances - chances[::-1]
     rare: Array = np.nan_to_num(2 * chances / (middle + np.sqrt(np.maximum(middle**2 - 4 * chances, 0))))
     return np.asarray(np.where(common, 1 - rare[::-1], rare))
@@ -118,23 +119,25 @@ def _unit_variance(means: Mapping[str, Array], effect: str) -> Array:
     Each holds both for a few large phases and for many small ones: Sato (1989) for a difference, Greenland and Robins
     (1985) for a ratio, and Robins, Breslow and Greenland (1986) for an odds ratio.
     """
-    ahead, behind = means["ahead"], means["behind"]
+    treated_only, control_only = means["treated only"], means["control only"]
     if effect == "difference":
-        return (ahead - behind) * (0.5 - means["tilt"]) + (ahead + behind) / 2
+        return (treated_only - control_only) * (0.5 - means["Sato term"]) + (treated_only + control_only) / 2
     if effect != "log-odds":
         return means["discordant"]
-    diagonal = (means["diagonal ahead"] / ahead + means["diagonal behind"] / behind) / 2
-    return diagonal / ahead + (1 - diagonal) / behind
+    concordant = (means["concordant treated only"] / treated_only + means["concordant control only"] / control_only) / 2
+    return concordant / treated_only + (1 - concordant) / control_only
 
 
-def snapped(counts: Array) -> Array:
-    """Counts without the rounding error that would make a whole one a fraction."""
+def round_if_whole(counts: Array) -> Array:
+    """Round the counts that are within floating-point error of a whole number."""
     return np.where(np.abs(counts - counts.round()) <= 1e-6, counts.round(), counts)
 
 
 def _variances_of_means(sums: Mapping[str, Array], means: Array, effective: Array) -> tuple[Array, Array]:
-    """Each arm's, with its degrees of freedom. A phase with no variance, such as one of a single row, takes that of
-    the arm's other phases. If an arm has none in any, both take the residual variance of `value ~ phase + arm`.
+    """The variance of each arm's mean, and its degrees of freedom.
+
+    A phase with no variance, such as one of a single row, takes that of the arm's other phases. If an arm has none in
+    any phase, both arms take the residual variance of `value ~ phase + arm`.
     """
     known, phases = _of_arms(sums, "known"), sums["phases"]
     between = sums["squared difference"] - sums["phase weight"] * (means[0] - means[1]) ** 2

@@ -1,5 +1,9 @@
-"""The one reduction: any table to the sufficient statistics of its groups."""
+"""Reduce any table to the sufficient statistics of its groups.
 
+The steps are to open the table, settle the roles, plan and run a pass, check it, and compute the statistics.
+"""
+
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -9,24 +13,26 @@ import pandas as pd
 from ebshrink.errors import InputError
 from ebshrink.io.file_format import FileFormat
 from ebshrink.io.sources import open_table
-from ebshrink.reduce import checks, notes
+from ebshrink.likelihoods.groups import Groups
+from ebshrink.likelihoods.normal import Measurements
+from ebshrink.notes import Note
+from ebshrink.numerics.types import Mask, Rows
+from ebshrink.reduce import checks
 from ebshrink.reduce.arms import against_control
 from ebshrink.reduce.case_mix import needs_rows, read_case_mix
-from ebshrink.reduce.estimates import check_scale
-from ebshrink.reduce.grouping import factor_levels, number_rows, one_entry_a_group, result_labels
-from ebshrink.reduce.guessing import is_header, resolve
-from ebshrink.reduce.layout import Layout, lay_out
+from ebshrink.reduce.guessing import free_columns, is_header, resolve
+from ebshrink.reduce.headers import is_unnamed
 from ebshrink.reduce.periods import are_not_periods
-from ebshrink.reduce.profiles import Profiles
+from ebshrink.reduce.planning import ScanPlan, plan_scan, stack_wide
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.repeats import check_repeated_rows
 from ebshrink.reduce.roles import COLUMN_ROLES, ERRORS, MEASURES, Kind, Roles
-from ebshrink.reduce.rules import NOT_AN_OUTCOME
+from ebshrink.reduce.samples import ColumnSamples
 from ebshrink.reduce.scanning import scan
-from ebshrink.reduce.statistics import as_observations, sufficient_statistics
-from ebshrink.reduce.wide import stack
-from ebshrink.tables.labels import label_order
-from ebshrink.tables.tally import Tally
+from ebshrink.reduce.statistics import as_observations, check_scale, sufficient_statistics
+from ebshrink.tables.aggregates import Aggregates, Request
+from ebshrink.tables.labels import as_text, label_order
+from ebshrink.tables.notation import AMBIGUOUS, fits
 
 
 def reduce_table(
@@ -44,61 +50,61 @@ def reduce_table(
     named, measured = roles.columns(*COLUMN_ROLES), roles.columns(*MEASURES)
     unusable = partial(are_not_periods, roles)
     opened = open_table(data, file_format, partial(is_header, roles), named, measured, unusable)
-    # Bad cells pass through the arithmetic before a rule names them.
+    # Bad cells pass through the arithmetic before a constraint names them.
     with opened as table, np.errstate(all="ignore"):
-        profiles = Profiles(table, file_format.decimal, file_format.missing)
+        samples = ColumnSamples(table, file_format.decimal, file_format.missing)
         if not table.columns or table.sample(table.columns[0]).empty:
             raise InputError("The table has no data rows.")
         if roles.wide:
-            long, long_roles, width, remarks = stack(roles, profiles)
-            profiles = Profiles(long, file_format.decimal, file_format.missing)
-            reduced = _reduce(profiles, lay_out(long_roles, profiles, None), kind if roles.group else "rows", "cell")
+            long, long_roles, width, notes = stack_wide(roles, samples)
+            samples = ColumnSamples(long, file_format.decimal, file_format.missing)
+            reduced = _reduce(samples, plan_scan(long_roles, samples, None), kind if roles.group else "rows", "cell")
             reduced = replace(reduced, rows=reduced.rows // width)
             if roles.group:
                 reduced = replace(reduced, roles=replace(long_roles, ignore=roles.ignore))
             else:
                 reduced = replace(reduced, kind="wide", roles=roles)
         else:
-            layout = lay_out(resolve(roles, profiles, stored=bool(kind)), profiles, categorical if kind else None)
-            remarks = [] if roles.kind and not roles.histogram else list(notes.on_guess(layout, profiles))
-            reduced = _reduce(profiles, layout, kind)
-        return replace(reduced, notes=(*table.origin.notes, *remarks, *reduced.notes))
+            plan = plan_scan(resolve(roles, samples, stored=bool(kind)), samples, categorical if kind else None)
+            notes = [] if roles.kind and not roles.histogram else list(_notes_on_guess(plan, samples))
+            reduced = _reduce(samples, plan, kind)
+        return replace(reduced, notes=(*table.origin.notes, *notes, *reduced.notes))
 
 
-def _reduce(profiles: Profiles, layout: Layout, stored_kind: Kind | None, row: str = "row") -> Reduced:
-    table, roles = profiles.table, layout.roles
-    request, entries, left_out, on_left_out = scan(profiles, layout, layout.request(profiles), row)
-    entries = as_observations(entries, layout.bins) if layout.bins else entries
-    kind = stored_kind if stored_kind and not roles.arm else _row_kind(layout, entries)
-    if checks.first_breach(entries, kind):
-        located = entries if request.ordered else scan(profiles, layout, replace(request, ordered=True)).entries
-        raise checks.breach_error(table, request, roles, located, kind)
-    tally = one_entry_a_group(entries, layout, profiles)
-    remarks = [*notes.on_notation(profiles, request, roles), *on_left_out, *notes.on_rows(roles, tally)]
+def _reduce(samples: ColumnSamples, plan: ScanPlan, stored_kind: Kind | None, row: str = "row") -> Reduced:
+    table, roles = samples.table, plan.roles
+    request, entries, left_out, scan_notes = scan(samples, plan, plan.request(samples), row)
+    entries = as_observations(entries, plan.bins) if plan.bins else entries
+    kind = stored_kind if stored_kind and not roles.arm else _row_kind(plan, entries)
+    if checks.first_violation(entries, kind):
+        located = entries if request.ordered else scan(samples, plan, replace(request, ordered=True)).entries
+        raise checks.violation_error(table, request, roles, located, kind)
+    aggregates = _one_entry_a_group(entries, plan, samples)
+    notes = [*_notes_on_notation(samples, request, roles), *scan_notes, *_notes_on_rows(roles, aggregates)]
     if roles.columns(*ERRORS):
-        checks.refuse_repeats(table, roles, tally)
-        remarks += [] if stored_kind else check_scale(roles, tally)
+        checks.refuse_repeats(table, roles, aggregates)
+        notes += [] if stored_kind else check_scale(roles, aggregates)
     elif not (roles.holds_observations or roles.histogram):
-        check_repeated_rows(profiles, layout, request, entries, tally)
+        check_repeated_rows(samples, plan, request, entries, aggregates)
     if roles.arm:
-        tally, on_arms = against_control(kind, profiles, layout, request, entries, tally)
-        remarks += on_arms
-    if kind != "estimates" and (roles.holds_observations or roles.histogram) and not layout.each_row:
-        tally = tally.take(label_order(tally.keys[name] for name in roles.label_columns))
+        aggregates, arm_notes = against_control(kind, samples, plan, request, entries, aggregates)
+        notes += arm_notes
+    if kind != "estimates" and (roles.holds_observations or roles.histogram) and not plan.each_row:
+        aggregates = aggregates.take(label_order(aggregates.keys[name] for name in roles.label_columns))
     case_mix = None
     if needs_rows(roles):
-        case_mix, tally, on_mix = read_case_mix(
-            profiles, layout, kind, request, tally, left_out, stored=bool(stored_kind)
+        case_mix, aggregates, case_mix_notes = read_case_mix(
+            samples, plan, kind, request, aggregates, left_out, stored=bool(stored_kind)
         )
-        remarks += on_mix
-    row_numbers = number_rows(tally, left_out) if layout.each_row else None
-    labels, index = result_labels(tally, layout, row_numbers), pd.RangeIndex(len(tally))
-    numbers = pd.DataFrame({name: checks.constant(name, tally, labels) for name in layout.constants} or None, index)
-    levels = pd.DataFrame({name: factor_levels(tally, name, profiles) for name in layout.factors} or None, index)
+        notes += case_mix_notes
+    row_numbers = _number_rows(aggregates, left_out) if plan.each_row else None
+    labels, index = _result_labels(aggregates, plan, row_numbers), pd.RangeIndex(len(aggregates))
+    numbers = pd.DataFrame({name: checks.constant(name, aggregates, labels) for name in plan.constants} or None, index)
+    levels = pd.DataFrame({name: _factor_levels(aggregates, name, samples) for name in plan.factors} or None, index)
     lacking = {name: numbers[name].isna() for name in roles.covariate if name not in levels}
-    lacking |= {name: levels[name] == "" for name in layout.factors}
+    lacking |= {name: levels[name] == "" for name in plan.factors}
     kind = "two-arm" if roles.arm else kind
-    groups = sufficient_statistics(kind, roles, tally)
+    groups = sufficient_statistics(kind, roles, aggregates)
     return Reduced(
         kind=kind,
         roles=roles,
@@ -106,25 +112,29 @@ def _reduce(profiles: Profiles, layout: Layout, stored_kind: Kind | None, row: s
         groups=groups,
         numbers=numbers,
         levels=levels,
-        group_notes=notes.on_groups(roles, groups, tally, lacking),
-        notes=tuple(remarks),
+        group_notes=_notes_on_groups(roles, groups, aggregates, lacking),
+        notes=tuple(notes),
         rows=int(entries.sums["rows"].sum() + left_out.sums["rows"].sum()),
         row_numbers=row_numbers,
         case_mix=case_mix,
     )
 
 
-def _row_kind(layout: Layout, tally: Tally) -> Kind:
-    """Rows may turn out to be outcomes or, with a known σ and no group repeated, estimates."""
-    roles = layout.roles
+def _row_kind(plan: ScanPlan, aggregates: Aggregates) -> Kind:
+    """The kind of data. Rows may prove to be binary or, with a known σ and no group repeated, estimates."""
+    roles = plan.roles
     kind = roles.row_kind or "rows"
     if kind != "rows":
         return kind
     if roles.sigma is not None:
-        plain = not (roles.weight or roles.frequency or roles.histogram or roles.arm) and tally.sums["rows"].max() == 1
+        plain = (
+            not (roles.weight or roles.frequency or roles.histogram or roles.arm) and aggregates.sums["rows"].max() == 1
+        )
         return "estimates" if plain else "rows"
-    other_values = set(layout.bins.values()) - {0, 1} or checks.is_broken(tally, roles.value, NOT_AN_OUTCOME)
-    if other_values or not tally.sums["used"].any():
+    other_values = set(plan.bins.values()) - {0, 1} or checks.is_violated(
+        aggregates, roles.value, checks.NOT_AN_OUTCOME
+    )
+    if other_values or not aggregates.sums["used"].any():
         return "rows"
     if roles.weight:
         raise InputError(
@@ -132,3 +142,121 @@ def _row_kind(layout: Layout, tally: Tally) -> Kind:
             "counts of identical rows, or give --sigma to treat them as measurements."
         )
     return "binary"
+
+
+# From the aggregates' entries to the groups of the result
+
+
+def _one_entry_a_group(aggregates: Aggregates, plan: ScanPlan, samples: ColumnSamples) -> Aggregates:
+    """Merge each group's entries, which factors, phases and captions may have split."""
+    if plan.each_row or not (plan.factors or plan.phases or aggregates.caption.any()):
+        return aggregates
+    labels, codes = {name: aggregates.keys[name] for name in plan.labels}, aggregates.codes(plan.labels)
+    levels = {
+        name: checks.constant_level(name, _factor_levels(aggregates, name, samples), codes, labels)
+        for name in plan.factors
+    }
+    return replace(aggregates, keys=aggregates.keys | levels | labels).combined(codes)
+
+
+def _factor_levels(aggregates: Aggregates, name: str, samples: ColumnSamples) -> "pd.Series[str]":
+    """Each entry's level as text, or "" where it has none."""
+    texts = as_text(aggregates.keys[name])
+    return texts.mask(texts.str.lower().isin(samples.missing), "") if samples.missing else texts
+
+
+def _result_labels(aggregates: Aggregates, plan: ScanPlan, row_numbers: Rows | None) -> dict[str, pd.Series]:
+    """The label columns. A row that is its own group is numbered too, unless its labels are distinct."""
+    labels = {name: aggregates.keys[name] for name in plan.labels}
+    if row_numbers is not None and not (plan.own_labels and aggregates.codes(plan.labels)[-1] == len(aggregates) - 1):
+        labels["row_group" if "row" in labels else "row"] = pd.Series(row_numbers)
+    return labels
+
+
+def _number_rows(aggregates: Aggregates, left_out: Aggregates) -> Rows:
+    """Row numbers from 1, counting the rows left out. An engine's positions increase, but may have gaps."""
+    return np.arange(1, len(aggregates) + 1) + np.searchsorted(
+        left_out.minima["position"], aggregates.minima["position"]
+    )
+
+
+# Notes on what was assumed, combined or left out
+
+
+def _notes_on_guess(plan: ScanPlan, samples: ColumnSamples) -> Iterator[Note]:
+    """What a reading of the header left unused."""
+    free = [name for name in free_columns(plan.roles, samples) if name not in (*plan.labels, *plan.phases)]
+    if unused := [name for name in free if samples[name].cells and not is_unnamed(name)]:
+        yield Note("columns_unused", columns=unused)
+    if plan.own_labels:
+        yield Note("each_row_a_group", columns=plan.own_labels)
+
+
+def _notes_on_notation(samples: ColumnSamples, request: Request, roles: Roles) -> Iterator[Note]:
+    """How cells that are not plain numbers were read."""
+    if percent := [name for name, notation in request.numbers.items() if notation.percent]:
+        yield Note("percent_signs", columns=percent)
+        paired = roles.columns("value", *ERRORS, "sd", "control_value", "control_sd")
+        if set(paired) & set(percent) and (plain := [name for name in paired if name not in percent]):
+            yield Note("no_percent_signs", columns=plain)
+    if outcomes := [name for name, notation in request.numbers.items() if notation.outcomes]:
+        yield Note("yes_and_no", columns=outcomes)
+    if markers := {cell.strip() for notation in request.numbers.values() for cell in notation.markers}:
+        yield Note("markers", markers=sorted(markers))
+    for name, notation in request.numbers.items():
+        if not (samples.stated_decimal or samples[name].decimal):
+            ambiguous = [cell for cell in samples[name].texts if notation.thousands in cell and fits(AMBIGUOUS, cell)]
+            for cell in [cell for cell in ambiguous if np.isfinite(notation.read(cell))][:1]:
+                yield Note("thousands_mark", cell=cell.strip(), column=name, number=notation.read(cell))
+
+
+def _notes_on_rows(roles: Roles, aggregates: Aggregates) -> Iterator[Note]:
+    """The rows that were skipped, combined or taken as they are."""
+    rows = aggregates.sums["rows"]
+    if skipped := int((rows - aggregates.sums["used"]).sum()):
+        weighted = aggregates.mean is not None and bool(roles.columns("weight", "frequency", "n"))
+        yield Note("rows_skipped", rows=skipped, weighted=weighted)
+    if not (roles.holds_observations or roles.arm) and (repeated := rows[rows > 1]).size:
+        yield Note("rows_combined", rows=int(repeated.sum()), groups=repeated.size, phases=roles.is_two_arm)
+    if "without sd" in aggregates.sums and (lacking := int(aggregates.sums["without sd"].sum())):
+        yield Note("rows_without_sd", rows=lacking)
+    if unlabelled := int(rows[_unlabelled(roles, aggregates)].sum()):
+        yield Note("rows_unlabelled", rows=unlabelled)
+    if fractional := [
+        name for name in roles.columns(*checks.COUNTS) if checks.is_violated(aggregates, name, checks.FRACTIONAL)
+    ]:
+        yield Note("fractional_counts", columns=fractional)
+
+
+def _unlabelled(roles: Roles, aggregates: Aggregates) -> Mask:
+    if not roles.group:
+        return np.zeros(len(aggregates), dtype=bool)
+    return np.asarray(np.all([aggregates.keys[name].isna() for name in roles.group], axis=0))
+
+
+def _notes_on_groups(
+    roles: Roles, groups: Groups, aggregates: Aggregates, lacking: Mapping[str, "pd.Series[bool]"]
+) -> "pd.Series[str]":
+    """Why each group is special, or "". `lacking` says which groups have no value of each covariate."""
+    reasons = {"no label": _unlabelled(roles, aggregates)}
+    if not isinstance(groups, Measurements):
+        reasons["no usable data"] = groups.size == 0
+    else:
+        empty, nothing = np.isnan(groups.mean), np.zeros(len(aggregates))
+        reasons["no control"] = aggregates.sums.get("no control", nothing) > 0
+        reasons["no ratio: a mean is 0, or the signs differ"] = empty & (
+            aggregates.sums.get("phase weight", nothing) > 0
+        )
+        reasons["no usable data"] = empty & ~np.any([*reasons.values()][1:], axis=0)
+        reasons["no standard error" if roles.is_two_arm else "infinite standard error"] = (
+            np.isinf(groups.unit_se) & ~empty
+        )
+        reasons["standard error of 0, taken as exact"] = groups.unit_se == 0
+    reasons |= {f"no {name}": missing.to_numpy() for name, missing in lacking.items()}
+    # Few combinations occur, so each one's text is made once.
+    texts, codes = [""], np.zeros(len(aggregates), dtype=np.intp)
+    for reason, applies in reasons.items():
+        if applies.any():
+            seen, codes = np.unique(2 * codes + applies, return_inverse=True)
+            texts = ["; ".join(filter(None, [texts[code // 2], reason * (code % 2)])) for code in seen.tolist()]
+    return pd.Series(pd.array(texts, dtype="str").take(codes))

@@ -11,61 +11,63 @@ from scipy.special import chdtr, chdtrc
 
 from ebshrink.errors import InputError
 from ebshrink.numerics.types import Array, Rows
-from ebshrink.reduce.guessing import free_columns
-from ebshrink.reduce.hints import command
-from ebshrink.reduce.layout import Layout
+from ebshrink.reduce.guessing import command, free_columns
 from ebshrink.reduce.phases import compare_phases
-from ebshrink.reduce.profiles import Profiles
+from ebshrink.reduce.planning import ScanPlan
 from ebshrink.reduce.roles import Roles
+from ebshrink.reduce.samples import ColumnSamples
+from ebshrink.tables.aggregates import Aggregates, Cells, Contributions, Request, key_codes
 from ebshrink.tables.labels import group_name, label_order, tidy
-from ebshrink.tables.names import listing
-from ebshrink.tables.table import Cells, Request, Terms
-from ebshrink.tables.tally import Tally, key_codes
+from ebshrink.tables.table import listing
 
-BEYOND_CHANCE = 1e-4  # the p-value at which a sound table is refused
+SIGNIFICANCE_LEVEL = 1e-4  # the chance that one test refuses a sound table
 MOST_ROWS = 100_000  # that are looked at
 _MOST_COLUMNS = 10
 _LONG_SERIES = 5  # steps; the phases of a ramp may well grow for fewer
 _FEWEST_RISES = 6
 
 
-def check_repeated_rows(profiles: Profiles, layout: Layout, request: Request, entries: Tally, groups: Tally) -> None:
+def check_repeated_rows(
+    samples: ColumnSamples, plan: ScanPlan, request: Request, entries: Aggregates, groups: Aggregates
+) -> None:
     """Refuse to combine namesakes, running totals, rows that share their units, and effects on different things."""
-    roles, repeated = layout.roles, groups.sums["rows"] > 1
+    roles, repeated = plan.roles, groups.sums["rows"] > 1
     if not repeated.any():
         return
-    periods, others = layout.periods[:_MOST_COLUMNS], layout.others[:_MOST_COLUMNS]
+    periods, others = plan.periods[:_MOST_COLUMNS], plan.others[:_MOST_COLUMNS]
     mostly_single = 2 * repeated.sum() <= len(groups)
-    ids = [name for name in free_columns(roles, profiles) if mostly_single and profiles.identifies(name)]
-    ids = [name for name in ids if not profiles[name].nested and name not in periods]
+    ids = [name for name in free_columns(roles, samples) if mostly_single and samples.identifies(name)]
+    ids = [name for name in ids if not samples[name].nested and name not in periods]
     if not (periods or others or ids or roles.row_kind == "two-arm"):
         return
     settled = [*roles.label_columns, *roles.columns("phase", "ignore", "adjust", "adjust_factor")]
-    settled = [name for name in settled if not profiles[name].nested]
+    settled = [name for name in settled if not samples[name].nested]
     request = replace(request, keys=[*dict.fromkeys([*settled, *periods, *others, *ids])])
     # The top rows save a pass, and hold a stretch of each group's periods unless the groups are very many.
     top_will_do = not (others or ids) and 10 * len(groups) <= MOST_ROWS
-    rows = _some_rows(profiles, roles, request, {} if top_will_do else _some_groups(roles, groups))
+    rows = _some_rows(samples, roles, request, {} if top_will_do else _some_groups(roles, groups))
     rows = rows.take(np.isin(rows.caption, entries.caption) & (rows.sums["used"] > 0))  # which leaves out totals
-    if _count(rows, settled) == len(rows):
+    if _distinct(rows, settled) == len(rows):
         return
     for name in ids:
         _refuse_namesakes(roles, rows, settled, name)
     # A population is the same in May and June, but trials are not the same at each "stage" unless it is a funnel's.
-    stages = [name for name in periods if not roles.events and profiles[name].worded and not profiles[name].dates]
+    stages = [name for name in periods if not roles.events and samples[name].textual and not samples[name].dates]
     _refuse_shared_units(roles, rows, [*settled, *(x for x in periods if x not in stages)], [*stages, *others])
     for name in (*periods, *others):
         series = [*settled]
         for other in (*others, *periods):  # a metric or a segment has a series of its own, and a weekday has none
-            if _count(rows, [*series, name, other]) > _count(rows, [*series, name]) and profiles[other].worded:
+            if _distinct(rows, [*series, name, other]) > _distinct(rows, [*series, name]) and samples[other].textual:
                 series.append(other)
         _refuse_running_totals(roles, rows, series, name, is_period=name in periods)
     for name in others if roles.row_kind == "two-arm" else ():
-        if profiles[name].worded and _count(rows, [*settled, *periods, name]) > _count(rows, [*settled, *periods]):
-            refuse_unlike_effects(roles, name, rows.combined(rows.codes([*roles.label_columns, name])))
+        if samples[name].textual and _distinct(rows, [*settled, *periods, name]) > _distinct(
+            rows, [*settled, *periods]
+        ):
+            refuse_heterogeneous_effects(roles, name, rows.combined(rows.codes([*roles.label_columns, name])))
 
 
-def _some_groups(roles: Roles, groups: Tally) -> dict[str, list[str]]:
+def _some_groups(roles: Roles, groups: Aggregates) -> dict[str, list[str]]:
     """The labels of a few groups that repeat, from all along a table that is too long to look at whole."""
     name, sizes = (roles.group or roles.label_columns)[-1], groups.sums["rows"]
     labels = groups.keys[name][sizes > 1].dropna().drop_duplicates()
@@ -76,42 +78,45 @@ def _some_groups(roles: Roles, groups: Tally) -> dict[str, list[str]]:
     return {name: [str(label).strip() for label in labels.iloc[::step]]}
 
 
-def _some_rows(profiles: Profiles, roles: Roles, request: Request, among: dict[str, list[str]]) -> Tally:
+def _some_rows(samples: ColumnSamples, roles: Roles, request: Request, among: dict[str, list[str]]) -> Aggregates:
     """The first rows `among` these labels, one by one."""
 
-    def terms(cells: Cells) -> Terms:
-        sums = request.terms(cells).sums
+    def contributions(cells: Cells) -> Contributions:
+        sums = request.contributions(cells).sums
         for name in roles.columns("control_value"):
             sums["control_value"] = cells.where(cells.present(cells[name]), cells[name], 0.0)
-        return Terms(sums)
+        return Contributions(sums)
 
-    rows = profiles.table.tally(replace(request, terms=terms, each_row=True, among=among, most_rows=MOST_ROWS))
-    return replace(rows, keys={name: tidy(key, profiles.table.origin) for name, key in rows.keys.items()})
+    rows = samples.table.aggregate(
+        replace(request, contributions=contributions, each_row=True, among=among, most_rows=MOST_ROWS)
+    )
+    return replace(rows, keys={name: tidy(key, samples.table.origin) for name, key in rows.keys.items()})
 
 
-def _count(rows: Tally, names: list[str]) -> int:
+def _distinct(rows: Aggregates, names: list[str]) -> int:
     """How many combinations of these keys there are."""
     return int(rows.codes(names).max(initial=-1)) + 1
 
 
-def _example(roles: Roles, rows: Tally, at: int | np.intp) -> str:
+def _example(roles: Roles, rows: Aggregates, at: int | np.intp) -> str:
     return group_name({name: rows.keys[name].iloc[int(at)] for name in roles.label_columns})
 
 
-def _combining(roles: Roles, name: str) -> str:
+def _combine_option(roles: Roles, name: str) -> str:
     """The option that says that the rows of this column's levels are to be combined."""
     return command({"phase" if roles.is_two_arm else "ignore": name})
 
 
-def _refuse_namesakes(roles: Roles, rows: Tally, settled: list[str], name: str) -> None:
-    """Most labels name one row, and an identifier that no two labels share tells the rest apart."""
-    nested = _count(rows, [name]) == _count(rows, [name, *roles.group]) and rows.keys[name].notna().all()
-    if nested and _count(rows, [*settled, name]) > _count(rows, settled):
+def _refuse_namesakes(roles: Roles, rows: Aggregates, settled: list[str], name: str) -> None:
+    """Refuse rows that share a label but differ in an identifier that is nested in the labels."""
+    nested = _distinct(rows, [name]) == _distinct(rows, [name, *roles.group]) and rows.keys[name].notna().all()
+    if nested and _distinct(rows, [*settled, name]) > _distinct(rows, settled):
         codes = rows.codes(settled)
         at = (np.bincount(codes)[codes] > 1).argmax()
         raise InputError(
             f"The rows of {_example(roles, rows, at)} differ in column {name!r}, so they may be namesakes. To keep "
-            f"them apart, give {command({'group': name})} as the label; to combine them, {_combining(roles, name)}."
+            f"them apart, give {command({'group': name})} as the label; to combine them, "
+            f"{_combine_option(roles, name)}."
         )
 
 
@@ -119,40 +124,44 @@ def _size_role(roles: Roles) -> str:
     return next(role for role in ("trials", "exposure", "expected", "n", "events") if roles.columns(role))
 
 
-def _sizes(roles: Roles, rows: Tally) -> Array:
+def _sizes(roles: Roles, rows: Aggregates) -> Array:
     return next(rows.sums[role] for role in ("trials", "exposure", "expected", "n", "weight") if role in rows.sums)
 
 
-def _refuse_shared_units(roles: Roles, rows: Tally, cell: list[str], others: list[str]) -> None:
-    """Two metrics of the same users, causes of death in one population, or two doses beside one control arm."""
+def _refuse_shared_units(roles: Roles, rows: Aggregates, cell: list[str], others: list[str]) -> None:
+    """Refuse rows that count the same units: two metrics of the same users, or two doses beside one control."""
     cells, sizes = rows.codes(cell), _sizes(roles, rows)
-    telling = [name for name in others if _count(rows, [*cell, name]) > _count(rows, cell)]
+    separating = [name for name in others if _distinct(rows, [*cell, name]) > _distinct(rows, cell)]
     control = [
         role for role in ("control_successes", "control_trials", "control_value", "control_n") if role in rows.sums
     ]
-    if control and (twins := _twins(cells, [rows.sums[role] for role in control])).size:
+    if control and (duplicates := _duplicated_rows(cells, [rows.sums[role] for role in control])).size:
         choice = "If they are separate phases, tell them apart in a column named 'phase'."
-        if telling:
+        if separating:
             choice = (
-                f"To fit each {telling[0]!r} on its own, give {command({'by': telling[0]})}; if each row has a control "
-                f"of its own, {_combining(roles, telling[0])}."
+                f"To fit each {separating[0]!r} on its own, give {command({'by': separating[0]})}; if each row "
+                f"has a control of its own, {_combine_option(roles, separating[0])}."
             )
         raise InputError(
-            f"The rows of {_example(roles, rows, twins[0])} have the same control arm, which would be counted twice. "
-            f"To compare it with all the treated together, add those up in one row. {choice}"
+            f"The rows of {_example(roles, rows, duplicates[0])} have the same control arm, which would be counted "
+            f"twice. To compare it with all the treated together, add those up in one row. {choice}"
         )
-    twins = _twins(cells, [sizes]) if telling else cells[:0]
-    if twins.size and 2 * twins.size >= (np.bincount(cells)[cells] > 1).sum():
-        pair = rows.take(np.flatnonzero((cells == cells[twins[0]]) & (sizes == sizes[twins[0]])))
-        name, size = max(telling, key=lambda each: _count(pair, [each])), roles.columns(_size_role(roles))[0]
+    duplicates = _duplicated_rows(cells, [sizes]) if separating else cells[:0]
+    if duplicates.size and 2 * duplicates.size >= (np.bincount(cells)[cells] > 1).sum():
+        pair = rows.take(np.flatnonzero((cells == cells[duplicates[0]]) & (sizes == sizes[duplicates[0]])))
+        name, size = (
+            max(separating, key=lambda each: _distinct(pair, [each])),
+            roles.columns(_size_role(roles))[0],
+        )
         raise InputError(
-            f"The rows of {_example(roles, rows, twins[0])} differ in column {name!r} but have the same {size!r}, so "
-            f"they seem to count the same units, which a sum would count again for each row. To fit each {name!r} on "
-            f"its own, give {command({'by': name})}; if the rows count different units, {_combining(roles, name)}."
+            f"The rows of {_example(roles, rows, duplicates[0])} differ in column {name!r} but have the same "
+            f"{size!r}, so they seem to count the same units, which a sum would count again for each row. To fit each "
+            f"{name!r} on its own, give {command({'by': name})}; if the rows count different units, "
+            f"{_combine_option(roles, name)}."
         )
 
 
-def _twins(cells: Rows, numbers: list[Array]) -> Rows:
+def _duplicated_rows(cells: Rows, numbers: list[Array]) -> Rows:
     """The rows that have the same numbers as another in their cell, if the other cells make that unlikely."""
     values = key_codes([*map(pd.Series, numbers)])
     blocks = key_codes([pd.Series(cells), pd.Series(values)])
@@ -160,14 +169,14 @@ def _twins(cells: Rows, numbers: list[Array]) -> Rows:
     elsewhere = len(cells) - in_cell
     # Counting pairs of rows from different cells gives the chance that two unrelated rows agree.
     chance = (alike - in_block).sum() / elsewhere.sum() if elsewhere.any() else 1.0
-    twins = np.flatnonzero(in_block > 1)
-    return twins if twins.size > 4 * (1 - (1 - chance) ** (in_cell - 1)).sum() else twins[:0]
+    duplicates = np.flatnonzero(in_block > 1)
+    return duplicates if duplicates.size > 4 * (1 - (1 - chance) ** (in_cell - 1)).sum() else duplicates[:0]
 
 
-def _refuse_running_totals(roles: Roles, rows: Tally, series: list[str], name: str, *, is_period: bool) -> None:
-    """Try the rows in the order of the column, and as they stand, since dates as text need not sort."""
+def _refuse_running_totals(roles: Roles, rows: Aggregates, series: list[str], name: str, *, is_period: bool) -> None:
+    """Refuse cumulative counts. Rows are tried in the column's order and the table's, as text dates may not sort."""
     codes, size = rows.codes(series), _sizes(roles, rows)
-    if _count(rows, [*series, name]) < len(rows):
+    if _distinct(rows, [*series, name]) < len(rows):
         return
     count = next((rows.sums[role] for role in ("successes", "events") if role in rows.sums), size)
     for order in (label_order([rows.keys[name]]), np.arange(len(rows)), np.arange(len(rows))[::-1]):
@@ -178,22 +187,26 @@ def _refuse_running_totals(roles: Roles, rows: Tally, series: list[str], name: s
         # Rows that were merely sorted by their counts rise too, but their sizes do not.
         growing = is_period or (length >= 2 and 2 * (np.diff(size[steps], axis=0) > 0).sum() > follows.sum())
         counts, sizes = count[steps], size[steps]
-        if growing and _never_fall(counts, sizes) and (length >= _LONG_SERIES or _too_steady(roles, counts, sizes)):
+        if (
+            growing
+            and _never_fall(counts, sizes)
+            and (length >= _LONG_SERIES or _is_underdispersed(roles, counts, sizes))
+        ):
             column = roles.columns("successes", "events", _size_role(roles))[0]
             raise InputError(
                 f"Column {column!r} only grows from one {name!r} to the next, so it seems to hold running totals, "
                 f"which must not be summed. Keep each group's last row, or give {command({'by': name})} to fit each on "
-                f"its own and read the last; if every row counts new units, give {_combining(roles, name)}."
+                f"its own and read the last; if every row counts new units, give {_combine_option(roles, name)}."
             )
 
 
 def _never_fall(counts: Array, sizes: Array) -> bool:
-    """But for a publisher's rare corrections. Each array holds the rows before and after every step."""
+    """Whether counts rise and sizes hold, rare corrections aside. Each array is before and after every step."""
     rises, falls = (counts[1] > counts[0]).sum(), ((counts[1] < counts[0]) | (sizes[1] < sizes[0])).sum()
     return bool(rises >= _FEWEST_RISES and 20 * falls <= rises)
 
 
-def _too_steady(roles: Roles, counts: Array, sizes: Array) -> bool:
+def _is_underdispersed(roles: Roles, counts: Array, sizes: Array) -> bool:
     """Whether successive rates differ less than those of separate samples would."""
     if not (roles.trials or roles.events):
         return False
@@ -203,8 +216,8 @@ def _too_steady(roles: Roles, counts: Array, sizes: Array) -> bool:
     return bool(chdtr(len(squares), squares.sum()) < 0.01)
 
 
-def refuse_unlike_effects(roles: Roles, name: str, parts: Tally) -> None:
-    """Cochran's (1954) Q among each test's `parts`, which are the levels of a column that was not named a phase."""
+def refuse_heterogeneous_effects(roles: Roles, name: str, parts: Aggregates) -> None:
+    """Refuse effects that differ between a column's levels, by Cochran's (1954) Q among each test's `parts`."""
     effects, tests = compare_phases(parts.sums, roles.effect or "difference"), parts.codes(roles.label_columns)
     weight, effect = 1 / effects.unit_se**2, np.nan_to_num(effects.mean)
     if effects.se_df is not None:  # a variance from a few rows would make chance look like a difference
@@ -212,9 +225,10 @@ def refuse_unlike_effects(roles: Roles, name: str, parts: Tally) -> None:
     total = np.bincount(tests, weight)
     mean = np.nan_to_num(np.bincount(tests, weight * effect) / total)
     df = (weight > 0).sum() - (total > 0).sum()
-    if df and chdtrc(df, weight @ (effect - mean[tests]) ** 2) < BEYOND_CHANCE:
+    if df and chdtrc(df, weight @ (effect - mean[tests]) ** 2) < SIGNIFICANCE_LEVEL:
         levels = [str(level) for level in parts.keys[name].dropna().unique()]
         raise InputError(
             f"The effects differ between the levels of column {name!r} ({listing(levels, 4)}), so their average is a "
-            f"choice. To fit each on its own, give {command({'by': name})}; to average them, {_combining(roles, name)}."
+            f"choice. To fit each on its own, give {command({'by': name})}; to average them, "
+            f"{_combine_option(roles, name)}."
         )

@@ -1,1 +1,1 @@
-"""A table as the reduction sees it, whichever engine holds it: cells, numbers, labels and sums by group."""
+"""Tables on any engine: their cells, numbers and labels, and their aggregates by group."""

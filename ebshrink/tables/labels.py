@@ -1,22 +1,22 @@
-"""Labels: their text, their order, and the stray marks that typing leaves on them."""
+"""Labels: their text, their order, their variant spellings, and the words that mark a row as a total."""
 
 import datetime
 import math
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import Array, Mask
+from ebshrink.tables.aggregates import Codes
 from ebshrink.tables.formulas import GUARDED
 from ebshrink.tables.notation import PLAIN, fits
 from ebshrink.tables.table import Origin
-from ebshrink.tables.tally import Codes
 
 _GUARDED = re.compile(GUARDED)
 
@@ -47,7 +47,7 @@ def as_text(series: pd.Series) -> "pd.Series[str]":
 
 
 def tidy_text(text: str, *, guarded: bool) -> str:
-    """Without what cannot be seen: outer spaces, no-break spaces, and the way an accent is stored."""
+    """Strip outer spaces, and normalise no-break spaces and accents. If `guarded`, undo the formula guard."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).replace("\u00a0", " ")
     text = text.strip(" \0")
@@ -72,29 +72,29 @@ def tidy(labels: pd.Series, origin: Origin) -> pd.Series:
     return pd.Series([text or None for text in texts], dtype="str")
 
 
-def case_twins(labels: pd.Series) -> list[list[str]]:
-    """The sets of labels that differ only in outer spaces, or by being in capitals, small letters or capitalised."""
+def case_variants(labels: pd.Series) -> list[list[str]]:
+    """The sets of labels that differ only in letter case or outer spaces. Mixed case, as in "mRNA", is left out."""
     if labels.dtype.kind in "biufmM":
         return []
     spellings = defaultdict(list)
     for text in sorted(cell for cell in labels.dropna().unique() if isinstance(cell, str)):
         if text in (text.lower(), text.upper(), text.title(), text.capitalize()):
             spellings[text.strip().casefold()].append(text)
-    return [twins for twins in spellings.values() if len(twins) > 1]
+    return [variants for variants in spellings.values() if len(variants) > 1]
 
 
 def is_word(text: str) -> bool:
-    """Whether letter case means nothing in it, as it may in a short code such as the genotypes AA, Aa and aa."""
+    """Whether it is a word, and not a short code whose case may matter, such as the genotypes AA, Aa and aa."""
     return len(set(filter(str.isalpha, text.casefold()))) > 2
 
 
-def respelled(labels: pd.Series, twins: list[list[str]], rows: Array) -> pd.Series:
-    """Each set of twins in the spelling that most rows have."""
-    if not twins:
+def respelled(labels: pd.Series, variants: list[list[str]], rows: Array) -> pd.Series:
+    """The labels, with each set of variants replaced by the spelling that most rows have."""
+    if not variants:
         return labels
     labels = labels.astype(object)
     counts = pd.Series(rows).groupby(labels.to_numpy(), sort=False).sum().to_dict()
-    usual = {text: max(each, key=counts.__getitem__) for each in twins for text in each}
+    usual = {text: max(each, key=counts.__getitem__) for each in variants for text in each}
     return labels.mask(labels.isin(list(usual)), labels.map(usual))
 
 
@@ -125,3 +125,49 @@ def quoted(cell: object) -> str:
 def group_name(labels: Mapping[str, object]) -> str:
     names = [quoted(label) for label in labels.values()]
     return "the group with no label" if set(names) == {"empty"} else "group " + ", ".join(names)
+
+
+# Labels that name a total. The patterns mean the same to Python, DuckDB, Polars and Spark.
+
+
+TOTAL_WORDS = (
+    *("total", "totals", "grand total", "subtotal", "sub-total", "sum", "all", "overall", "league total", "team total"),
+    *("tot", "2tm", "3tm", "4tm", "5tm", "gesamt", "summe", "insgesamt", "gesamtergebnis", "totale", "totaal"),
+    *("totalt", "total général", "итого", "合计", "合計"),
+)
+_AVERAGE_WORDS = ("average", "mean")
+# No group has such a name, so the row is a total even if it does not add up. A plain "Total" may be a company.
+DECLARED_TOTAL_PATTERN = (
+    r"^ *(?i:(?:sub-?)?totals? ?: *[^ ]|grand total *:? *$|(?:lg|league|national) ?(?:avg|average)(?:$|[ .:]))"
+)
+
+
+def _spellings(words: Iterable[str]) -> frozenset[str]:
+    return frozenset(
+        f"{before}{case(word)}{after}"
+        for word in words
+        for case in (str.lower, str.upper, str.title, str.capitalize)
+        for before, after in (("", ""), ("", ":"), ("", " "), (" ", ""))
+    )
+
+
+TOTAL_SPELLINGS, TOTAL_OR_AVERAGE_SPELLINGS = _spellings(TOTAL_WORDS), _spellings(TOTAL_WORDS + _AVERAGE_WORDS)
+
+
+def is_total_word(cells: pd.Series, spellings: Collection[str] = TOTAL_OR_AVERAGE_SPELLINGS) -> Mask:
+    """Which cells are exactly one of these spellings."""
+    if cells.dtype.kind in "biufmM":
+        return np.zeros(len(cells), dtype=bool)
+    if len(cells) < 2_000:  # where pandas would spend longer preparing the words than searching
+        return np.array([isinstance(cell, str) and cell in spellings for cell in cells.tolist()], dtype=bool)
+    return cells.isin(list(spellings)).to_numpy()
+
+
+def contains(cells: pd.Series, pattern: str) -> Mask:
+    """Which cells are text in which the pattern is found."""
+    if cells.dtype.kind in "biufmM":
+        return np.zeros(len(cells), dtype=bool)
+    if isinstance(cells.dtype, pd.StringDtype):
+        return cells.str.contains(pattern, na=False).to_numpy(dtype=bool)
+    search = re.compile(pattern).search
+    return np.array([isinstance(cell, str) and search(cell) is not None for cell in cells.tolist()], dtype=bool)

@@ -7,12 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ebshrink.numerics.types import Array
-from ebshrink.tables.captions import DECLARED, contains, says_total
-from ebshrink.tables.labels import quoted, tidy
-from ebshrink.tables.names import checked_names
+from ebshrink.tables.aggregates import DECLARED_TOTAL, TIME_OF_DAY, Aggregates, Column, Constraint, Request
+from ebshrink.tables.labels import DECLARED_TOTAL_PATTERN, contains, is_total_word, quoted, tidy
 from ebshrink.tables.notation import Notation
-from ebshrink.tables.table import TIME_OF_DAY, Column, Origin, Request
-from ebshrink.tables.tally import DECLARED_TOTAL, Rule, Tally
+from ebshrink.tables.table import Origin, checked_names
 
 
 class Arrays(dict[str, Array]):
@@ -26,7 +24,7 @@ class Arrays(dict[str, Array]):
         return ~np.isnan(numbers)
 
     def where(self, condition: Column, then: Column, otherwise: float) -> Column:
-        if condition.all():  # terms that share an array are summed once
+        if condition.all():  # contributions that share an array are summed once
             return then if isinstance(then, np.ndarray) else self.ones if then == 1 else then * self.ones
         return np.where(condition, then, otherwise)
 
@@ -49,24 +47,28 @@ class MemoryTable:
             self._samples[name] = pd.Series(cells.array, dtype=cells.dtype, copy=False)
         return self._samples[name]
 
-    def tally(self, request: Request) -> Tally:
+    def aggregate(self, request: Request) -> Aggregates:
         size = len(self.source)
-        cells = Arrays(size, {name: way.read_all(self.sample(name)) for name, way in request.numbers.items()})
-        terms = request.terms(cells)
+        cells = Arrays(size, {name: notation.read_all(self.sample(name)) for name, notation in request.numbers.items()})
+        contributions = request.contributions(cells)
         position = np.arange(size, dtype=np.float64)
-        least: dict[str | Rule, Array] = {"position": position}
-        least.update(terms.least)
-        least.update((rule, np.where(rows, position, np.inf)) for rule, rows in terms.broken.items() if rows.any())
-        sums = {"rows": cells.ones, **terms.sums}
+        minima: dict[str | Constraint, Array] = {"position": position}
+        minima.update(contributions.minima)
+        minima.update(
+            (constraint, np.where(rows, position, np.inf))
+            for constraint, rows in contributions.violations.items()
+            if rows.any()
+        )
+        sums = {"rows": cells.ones, **contributions.sums}
         keys = {name: self.sample(name) for name in request.keys}
         keys |= {name: _day(keys[name], ticks) for name, ticks in request.days.items() if name in keys}
         caption = np.zeros(size, dtype=np.intp)
         for bit, (name, spellings) in enumerate(request.captions.items(), 1):
-            caption[says_total(self.sample(name), spellings)] |= 1 << bit
+            caption[is_total_word(self.sample(name), spellings)] |= 1 << bit
         if request.heading:
-            caption[contains(self.sample(request.heading), DECLARED)] |= DECLARED_TOTAL
-        rows = Tally(keys, sums, least, terms.most, terms.value, caption)
-        rows = rows if terms.only is None else rows.take(terms.only)
+            caption[contains(self.sample(request.heading), DECLARED_TOTAL_PATTERN)] |= DECLARED_TOTAL
+        rows = Aggregates(keys, sums, minima, contributions.maxima, contributions.value, caption)
+        rows = rows if contributions.only is None else rows.take(contributions.only)
         for name, labels in request.among.items():
             rows = rows.take(tidy(rows.keys[name], self.origin).astype("str").str.strip().isin(labels).to_numpy())
         return rows.take(slice(request.most_rows)) if request.each_row else rows.merged()

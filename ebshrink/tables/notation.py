@@ -60,7 +60,7 @@ class Notation:
 
     @cached_property
     def bare(self) -> str:
-        """The commonest cells, which need no more than a point for their mark, and so skip the slower patterns."""
+        """The pattern of plain numbers, which most cells fit and which is quicker than the full one."""
         if self.percent or self.outcomes:
             return "0"
         return PLAIN.replace("[.]", f"[{self.decimal}]") if self.settled else "-?[0-9]+"
@@ -108,7 +108,7 @@ class Notation:
         return math.nan if fits(MISSING, cell) else UNREADABLE
 
     def read_all(self, cells: pd.Series) -> Array:
-        """A column's numbers as they are meant."""
+        """A column's numbers, with sentinels made missing and the divisor applied."""
         if holds_numbers(cells):
             numbers = cells.to_numpy(dtype=np.float64, na_value=np.nan)
         else:
@@ -118,7 +118,7 @@ class Notation:
             numbers = np.where(np.isin(numbers, self.sentinels), np.nan, numbers)
         return numbers if self.divisor == 1 else numbers / self.divisor
 
-    def objection(self, cell: object) -> str:
+    def why_unreadable(self, cell: object) -> str:
         """Why a cell could not be read."""
         if isinstance(cell, str) and not self.outcomes:
             if not self.settled and fits(AMBIGUOUS, cell):

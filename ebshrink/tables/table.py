@@ -1,72 +1,31 @@
-"""What the reduction asks of a table, whichever engine holds it."""
+"""What the reduction needs of a table, whichever engine holds it, and how its columns are named and found."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 import pandas as pd
 
+from ebshrink.errors import InputError, suggestion
 from ebshrink.notes import Note
-from ebshrink.tables.notation import Notation
-from ebshrink.tables.tally import Rule, Tally
+from ebshrink.tables import limits
+from ebshrink.tables.aggregates import Aggregates, Request
 
 SAMPLE_ROWS = 2_000
-TIME_OF_DAY = "[ T][0-9]{1,2}:[0-9]{2}.*"
-
-Column = Any  # a numpy array or a narwhals expression: the terms use only what both can do
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a table came from, as far as that bears on reading it."""
+    """What the source of a table implies about how to read it."""
 
     typed_by_hand: bool = False  # text or a workbook, whose labels may have stray spaces
     guarded: bool = False  # delimited text, where an apostrophe may guard a formula
     decimal: str | None = "."  # the mark to assume when no cell shows it
     index: tuple[str, ...] = ()  # the columns that are a frame's index
     notes: tuple[Note, ...] = ()
-
-
-class Cells(Protocol):
-    """A table's number columns. A comparison with a missing number is never true."""
-
-    def __getitem__(self, name: str) -> Column: ...
-
-    def present(self, numbers: Column) -> Column: ...
-
-    def where(self, condition: Column, then: Column, otherwise: float) -> Column: ...
-
-
-@dataclass
-class Terms:
-    """What each row adds to its group's tally. No term but `observed` is ever missing."""
-
-    sums: dict[str, Column] = field(default_factory=dict)
-    least: dict[str | Rule, Column] = field(default_factory=dict)
-    most: dict[str, Column] = field(default_factory=dict)
-    value: Column | None = None  # to average, and to square about that average, by sums["weight"]
-    observed: Column | None = None  # if that weight only counts them: the values, missing where there is none
-    broken: dict[Rule, Column] = field(default_factory=dict)
-    only: Column | None = None  # the rows to tally, if not all
-
-
-@dataclass(frozen=True)
-class Request:
-    """One pass over a table."""
-
-    keys: Sequence[str]
-    numbers: Mapping[str, Notation]
-    terms: Callable[[Cells], Terms]
-    each_row: bool = False  # every row is its own group, whatever its keys
-    strata: Sequence[str] = ()  # the keys within which squares will be pooled
-    value: str | None = None  # the column behind `Terms.value`
-    ordered: bool = False  # whether row positions are needed, which costs some engines their parallelism
-    captions: Mapping[str, frozenset[str]] = field(default_factory=dict)  # columns, and how each may say "total"
-    heading: str | None = None  # the one of those in which a row may also declare itself a total
-    # The keys that are timestamps, to be taken by their day; for a Unix time, how many of its ticks make one.
-    days: Mapping[str, float | None] = field(default_factory=dict)
-    among: Mapping[str, list[str]] = field(default_factory=dict)  # keys, and the only labels of each that count
-    most_rows: int | None = None  # with `each_row`, how many to take from the top
 
 
 class Table(Protocol):
@@ -76,13 +35,59 @@ class Table(Protocol):
     def sample(self, name: str) -> pd.Series:
         """A column's first cells, or all of them."""
 
-    def tally(self, request: Request) -> Tally: ...
+    def aggregate(self, request: Request) -> Aggregates: ...
 
     def row(self, position: int) -> tuple[str, Mapping[str, object]]:
         """Where a row is, in the user's terms ("line 3"), and its cells."""
 
     def stacked(self, names: Sequence[str], caption: str | None, columns: list[str]) -> "Table":
-        """These columns one after another. The new `columns` hold any caption, the column's name and its cell."""
+        """The columns `names` in long form. `columns` names the result's: any caption, the old name, and the cell."""
 
     def frame(self) -> pd.DataFrame:
         """Every row, as it was given."""
+
+
+# Column names
+
+
+def folded(name: str) -> str:
+    """A name with its letter case and spacing normalised: "At Bats" is "at_bats"."""
+    return re.sub(r"[\s_.-]+", "_", unicodedata.normalize("NFKC", as_typed(name)).strip().casefold())
+
+
+def find_column(name: str, columns: list[str]) -> str:
+    if name in columns:
+        return name
+    wanted = folded(str(name))
+    matches = [column for column in columns if folded(column) == wanted]
+    if len(matches) > 1:
+        raise InputError(
+            f"Column {name!r} is a duplicate name: it could be any of {listing(matches)}. Give one of those."
+        )
+    if not matches:
+        raise InputError(f"There is no column {name!r}.{suggestion(str(name), columns)} {present_columns(columns)}")
+    return matches[0]
+
+
+def present_columns(columns: list[str]) -> str:
+    missplit = len(columns) == 1 or any(";" in name or "\t" in name for name in columns)
+    return f"The columns are {listing(columns)}{' (if a file was split wrongly, give --delimiter)' * missplit}."
+
+
+def listing(names: Sequence[str], most: int = 20) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(repr(name[:60]) for name in names[:most]) + rest
+
+
+def checked_names(names: list[str], place: str) -> list[str]:
+    """The columns' names, made distinct: "column 3" for one that has none, and "se (column 4)" for a repeated one."""
+    if len(names) > limits.COLUMNS:
+        raise InputError(f"{place} has {len(names):,} columns; the limit is {limits.COLUMNS:,}.")
+    names = [name or f"column {number}" for number, name in enumerate(names, 1)]
+    copies = Counter(names)
+    return [f"{name} (column {number})" if copies[name] > 1 else name for number, name in enumerate(names, 1)]
+
+
+def as_typed(name: str) -> str:
+    """A column's name without what `checked_names` added to tell it from its copies."""
+    return re.sub(r" \(column [0-9]+\)$", "", name)

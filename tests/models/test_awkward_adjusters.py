@@ -33,8 +33,8 @@ def test_every_source_gives_the_same_table(source, binary, tmp_path):
 
 def test_measurements_reduce_inside_the_engine(monkeypatch):
     frame, _ = patients(groups=10, size=500)
-    tally, sizes = LazyTable.tally, []
-    monkeypatch.setattr(LazyTable, "tally", lambda *given: (found := tally(*given), sizes.append(len(found)))[0])
+    run, sizes = LazyTable.aggregate, []
+    monkeypatch.setattr(LazyTable, "aggregate", lambda *given: (found := run(*given), sizes.append(len(found)))[0])
     monkeypatch.setattr(case_mix, "MOST_ROWS", 100)
     ebshrink.fit(duckdb.from_df(frame), **OPTIONS)
     assert max(sizes) == 10 * 3

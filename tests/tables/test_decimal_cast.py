@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ebshrink.io.engines import from_duckdb
+from ebshrink.tables.aggregates import Contributions, Request
 from ebshrink.tables.notation import Notation
-from ebshrink.tables.table import Request, Terms
 
 PIECES = [*"07.-+eE_,xdf \t\n\r\v\f\0\u00a0٣", "inf", "nan", "nan(", ")", "0005", ""]
 LONG = ["9" * 400, "0." + "0" * 400 + "1", "9007199254740993", "0.1000000000000000055511151231257827", "1e999"]
@@ -16,6 +16,8 @@ LONG = ["9" * 400, "0." + "0" * 400 + "1", "9007199254740993", "0.10000000000000
 
 def test_every_short_cell_reads_as_in_python():
     cells = pd.Series(sorted({*map("".join, product(PIECES, repeat=4)), *LONG}), dtype=object)
-    request = Request([], {"x": Notation()}, lambda cells: Terms({"x": cells["x"]}), each_row=True, ordered=True)
-    found = from_duckdb(duckdb.from_df(cells.to_frame("x"))).tally(request).sums["x"]
+    request = Request(
+        [], {"x": Notation()}, lambda cells: Contributions({"x": cells["x"]}), each_row=True, ordered=True
+    )
+    found = from_duckdb(duckdb.from_df(cells.to_frame("x"))).aggregate(request).sums["x"]
     np.testing.assert_array_equal(found, [*map(Notation().read, cells)])

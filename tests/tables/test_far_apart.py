@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import ebshrink
-from ebshrink.tables.queries import Query
+from ebshrink.tables.lazy import Query
 
 
 @pytest.mark.parametrize(("weight", "scans"), [(None, 1), ("w", 2)])

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from ebshrink.errors import InputError
-from ebshrink.reduce import headers, wide
-from ebshrink.tables import captions
+from ebshrink.reduce import headers, planning
+from ebshrink.tables import labels
 
 
 @pytest.mark.parametrize(
@@ -90,5 +90,5 @@ def test_the_manual_lists_every_name():
         for name, words in vars(headers).items()
         if name.isupper() and name[0] != "_" and isinstance(words, str)
     ]
-    for names in (*lists, wide.ROW_NAMES, captions.SUMS):
+    for names in (*lists, planning.ROW_NAMES, labels.TOTAL_WORDS):
         assert ", ".join(names) in " ".join(page.split())

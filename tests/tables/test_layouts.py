@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ebshrink.errors import InputError
-from ebshrink.io import text
+from ebshrink.io import delimited
 
 EXPORTS = Path(__file__).parents[1] / "cases" / "exports"
 CLEAN = "player,hits,at_bats\na,12,40\nb,7,35\nc,9,38\n"
@@ -162,9 +162,9 @@ def test_a_web_page_is_called_one(read):
         read(EXPORTS / "html_named_xls.xls")
 
 
-@pytest.mark.parametrize("sample", [1 << 16, text._ENCODING_SAMPLE])
+@pytest.mark.parametrize("sample", [1 << 16, delimited._ENCODING_SAMPLE])
 def test_utf8_whose_first_accent_lies_across_a_block(read, text_file, monkeypatch, sample):
-    monkeypatch.setattr(text, "_ENCODING_SAMPLE", sample)
+    monkeypatch.setattr(delimited, "_ENCODING_SAMPLE", sample)
     start = "store,sales\n" + "a,1\n" * 16_380
     found = read(text_file(start + "K" * ((1 << 16) - 1 - len(start)) + "öln,2\n"))
     assert found.labels["store"][0] == "KKKöln"
@@ -172,7 +172,7 @@ def test_utf8_whose_first_accent_lies_across_a_block(read, text_file, monkeypatc
 
 @pytest.mark.parametrize("rows", ["", CLEAN])
 def test_endless_blank_lines_are_refused_early(read, text_file, monkeypatch, rows):
-    monkeypatch.setattr(text, "_MOST_BLANK_LINES", 1000)
+    monkeypatch.setattr(delimited, "_MOST_BLANK_LINES", 1000)
     with pytest.raises(InputError, match="nearly all blank lines"):
         read(text_file(gzip.compress(rows.encode() + b"\n" * 2000 + b'"never reached')))
 

@@ -18,7 +18,7 @@ import pytest
 import ebshrink
 from ebshrink.cli.main import run
 from ebshrink.errors import InputError
-from ebshrink.io import database, parquet
+from ebshrink.io import parquet, streaming
 from ebshrink.io.writing import write_table
 
 ROWS = {"g": list("aabbcc"), "x": [1.0, 3, 4, 6, 8, 12]}
@@ -93,7 +93,7 @@ def test_instants_do_not_follow_the_machines_zone(tmp_path, schema, label):
 
 
 def test_a_column_of_documents_is_read_only_when_it_is_needed(save, monkeypatch):
-    monkeypatch.setattr(database, "_MEMORY_LIMIT", "24MB")
+    monkeypatch.setattr(streaming, "_MEMORY_LIMIT", "24MB")
     monkeypatch.setattr(parquet, "_BULKY_CHUNK", 1_000_000)
     documents = [f"{row} " + "word " * 6_000 for row in range(1_200)]
     path = save({"body": documents, "g": np.arange(1_200) % 3, "x": np.arange(1_200.0)})

@@ -10,8 +10,8 @@ from python_calamine import CalamineWorkbook
 
 from ebshrink import InputError
 from ebshrink.io import writing
+from ebshrink.io.workbooks import MAX_ROWS
 from ebshrink.io.writing import write_table
-from ebshrink.io.xlsx_writing import MAX_ROWS
 
 LABELS = [
     "=1+1",

@@ -1,11 +1,11 @@
-"""Finding the header among a file's first rows."""
+"""Where the table lies among a file's rows: below any titles and its header, and above any footnotes."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ebshrink.errors import InputError
-from ebshrink.tables.notation import MARKER, MISSING, TOP_CODE, fits, is_number
+from ebshrink.tables.notation import MARKER, MISSING, NO, TOP_CODE, YES, fits, is_number
 
 Row = Sequence[object]
 Recogniser = Callable[[list[str]], bool]  # whether a row of names is the header that the user means
@@ -74,7 +74,58 @@ def check_header_row(rows: Sequence[Row], header_row: int) -> None:
 
 
 def _shape(row: Row, filled: int, usual: int) -> str:
-    """A row as one letter: blank, a title, data or words."""
+    """Classify a row as one letter: blank (" "), a title (t), data (d) or words (w)."""
     if filled < min(usual, 2):
         return "t" if filled else " "
     return "d" if any(is_number(cell) or str(cell).lower() in _DATA_WORDS for cell in row) else "w"
+
+
+# Footnotes
+
+
+MOST_LINES = 500
+
+_CREDIT = re.compile(
+    r"(?i)((data |foot)?(notes?|sources?)|quellen?|anmerkung(en)?|hinweise?|stand|fuente|fonte|bron) ?(:|$)"
+    r"|(data |last )?(as of|updated|generated|exported|downloaded|printed|retrieved|copyright)([ :]|$)|©"
+)
+_MARKED = re.compile(r"[*†‡]|[-_=]{3}|(#|\(?[0-9]{1,2}\)|\[[0-9a-z]{1,2}\]) ")
+_SENTENCE = re.compile(r"(\S+ ){3}\S+\.$|(\S+ ){7}")
+
+
+def footnotes_start(rows: Sequence[Row], width: int) -> int:
+    """Which of a file's last rows is the first note, or their number if there is none.
+
+    Notes come after the last row of data, so a short line inside the table is never one.
+    """
+    start = len(rows)
+    spaced = any(str(cell).startswith(" ") for cell in next(filter(None, rows), [])[1:])  # as in a, 1, 2
+    for at in reversed(range(max(len(rows) - MOST_LINES, 0), len(rows))):
+        cells = [cell for cell in rows[at] if not is_blank(cell)]
+        whole = len(rows[at]) == width
+        # One cell, or prose that was split at its commas.
+        one_text = len(cells) == 1 or (not spaced and all(str(cell).startswith(" ") for cell in cells[1:]))
+        if whole and len(cells) == width > 2 and not one_text and fits(MARKER, str(cells[0]).strip()):
+            break  # a group whose first cell is withheld
+        if cells and _opens_notes(cells, whole, one_text, after_gap=at > 0 and all(map(is_blank, rows[at - 1]))):
+            start = at
+        elif whole and any(map(is_value, cells)):
+            break
+    return start
+
+
+def _opens_notes(cells: Row, whole: bool, one_text: bool, after_gap: bool) -> bool:
+    """Whether a row starts the footnotes. A group with no data does not, nor does a last line cut short."""
+    first = str(cells[0]).strip()
+    if any(map(is_value, cells)):
+        return one_text and _CREDIT.match(first) is not None
+    if _CREDIT.match(first) or _MARKED.match(first):
+        return True
+    if not whole:
+        return one_text or after_gap
+    return one_text and (after_gap or _SENTENCE.match(",".join(map(str, cells)).strip()) is not None)
+
+
+def is_value(cell: object) -> bool:
+    """Whether a cell could be a measurement: a number, or a word for yes or no."""
+    return is_number(cell) or (isinstance(cell, str) and fits(f"{YES}|{NO}", cell))

@@ -1,4 +1,4 @@
-"""What a sample of each column shows: whether it holds numbers, and how they are written."""
+"""What a sample of each column shows: whether it holds numbers, dates or labels, and how they are written."""
 
 import math
 from collections import Counter
@@ -11,6 +11,7 @@ import pandas as pd
 
 from ebshrink.numerics.types import Array
 from ebshrink.reduce.headers import is_identifier
+from ebshrink.tables.aggregates import TIME_OF_DAY, Contributions, Request
 from ebshrink.tables.labels import cell_text
 from ebshrink.tables.notation import (
     AMBIGUOUS,
@@ -26,7 +27,7 @@ from ebshrink.tables.notation import (
     holds_numbers,
     is_number,
 )
-from ebshrink.tables.table import SAMPLE_ROWS, TIME_OF_DAY, Table
+from ebshrink.tables.table import SAMPLE_ROWS, Table
 
 _YEAR, _DAY, _MONTH_NAME = "(?:19|20)[0-9]{2}", "[0-9]{1,2}", "[^0-9 .,/-]{3,10}"
 _DATE_FORMS = (
@@ -51,10 +52,10 @@ def is_date(text: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Profile:
-    """One column's sample."""
+class ColumnSample:
+    """What one column appears to hold, judged from a few thousand of its cells."""
 
-    sample: pd.Series
+    series: pd.Series
     missing: frozenset[str] = frozenset()  # the user's own markers, in lower case
 
     def is_marker(self, cell: object, *, observed: bool = False) -> bool:
@@ -65,14 +66,14 @@ class Profile:
         return text.lower() in self.missing or fits(WITHHELD if observed else MARKER, text)
 
     @cached_property
-    def _spread(self) -> pd.Series:
-        size = len(self.sample)
-        return self.sample.iloc[np.unique((_SPREAD * size).astype(np.intp)) if size > len(_SPREAD) else slice(None)]
+    def _thinned(self) -> pd.Series:
+        size = len(self.series)
+        return self.series.iloc[np.unique((_SPREAD * size).astype(np.intp)) if size > len(_SPREAD) else slice(None)]
 
     @cached_property
     def cells(self) -> Counter[object]:
         """The cells that are not empty, from all along the sample."""
-        counts = Counter(cell if cell.__hash__ else str(cell) for cell in self._spread.dropna().tolist())
+        counts = Counter(cell if cell.__hash__ else str(cell) for cell in self._thinned.dropna().tolist())
         return Counter({cell: n for cell, n in counts.items() if not (isinstance(cell, str) and fits(MISSING, cell))})
 
     @cached_property
@@ -82,12 +83,12 @@ class Profile:
     @cached_property
     def texts(self) -> list[str]:
         """The distinct cells that are text, but not markers."""
-        return [] if holds_numbers(self.sample) else [cell for cell in self._unmarked if isinstance(cell, str)]
+        return [] if holds_numbers(self.series) else [cell for cell in self._unmarked if isinstance(cell, str)]
 
     @cached_property
     def numeric(self) -> bool:
-        """Mostly numbers, so that a stray word is a mistake in a number column and not a label."""
-        if holds_numbers(self.sample):
+        """Whether most cells are numbers. A word among them is then a mistake, and not a label."""
+        if holds_numbers(self.series):
             return True
         return 2 * sum(n for cell, n in self._unmarked.items() if is_number(cell)) > self._unmarked.total()
 
@@ -97,15 +98,15 @@ class Profile:
 
     @cached_property
     def outcomes(self) -> bool:
-        """Mostly words for yes and no. Counting distinct words keeps out a column of F and M."""
+        """Whether most distinct cells are words for yes and no. A column of F and M is not."""
         if self.numeric:
             return False
         words = [cell for cell in self.cells if cell in self._unmarked or str(cell).lower() in ("s", "c", "x")]
         return 2 * sum(fits(f"{YES}|{NO}", cell) for cell in self.texts) > len(words)
 
     @cached_property
-    def worded(self) -> bool:
-        """Words or dates that could be labels: not numbers, outcomes, lists or prose."""
+    def textual(self) -> bool:
+        """Whether it holds words or dates that could be labels: not numbers, outcomes, lists or prose."""
         if self.numeric or self.outcomes or not self.cells or self.nested:
             return False
         return sum(map(len, self.texts)) <= _LONGEST_LABELS * len(self.texts)
@@ -113,7 +114,7 @@ class Profile:
     @cached_property
     def nested(self) -> bool:
         """Whether it holds lists or records."""
-        cells = self.sample.iloc[:SAMPLE_ROWS] if self.sample.dtype == object else ()
+        cells = self.series.iloc[:SAMPLE_ROWS] if self.series.dtype == object else ()
         return not all(pd.api.types.is_hashable(cell) or isinstance(cell, bytearray) for cell in cells)
 
     @property
@@ -124,16 +125,16 @@ class Profile:
     @property
     def complete(self) -> bool:
         """Whether no cell is empty."""
-        return self.cells.total() == len(self._spread)
+        return self.cells.total() == len(self._thinned)
 
     @cached_property
     def dates(self) -> bool:
         """Whether it holds dates, timestamps or years, by its cells alone. A few may be words, such as "Total"."""
         dates = sum(n for cell, n in self.cells.items() if is_date(cell_text(cell)))
-        return dates > 0.8 * self.cells.total() or self.ticks_a_day is not None
+        return dates > 0.8 * self.cells.total() or self.ticks_per_day is not None
 
     @cached_property
-    def ticks_a_day(self) -> float | None:
+    def ticks_per_day(self) -> float | None:
         """If it holds Unix times, the seconds, milliseconds, microseconds or nanoseconds in a day."""
         numbers = np.array([Notation().read(cell) for cell in self.cells] if self.numeric else [])
         for ticks in (86_400 * 1000.0**power for power in range(4)):
@@ -145,10 +146,10 @@ class Profile:
     def timestamps(self) -> bool:
         """Whether it holds dates with times that are not whole hours."""
         minutes = (fits("[^:]*:(?:00:)?0?[1-9].*", cell_text(cell)) for cell in self.cells)
-        return self.dates and (self.ticks_a_day is not None or any(minutes))
+        return self.dates and (self.ticks_per_day is not None or any(minutes))
 
     @cached_property
-    def classifies(self) -> bool:
+    def is_discrete(self) -> bool:
         """Whether it could sort rows into kinds: it holds dates, or values that repeat and are not measurements."""
         if self.nested or not self.cells:
             return False
@@ -166,20 +167,20 @@ class Profile:
 
     @cached_property
     def decimal_if_whole(self) -> str | None:
-        """In a count, the mark in 1.017 can only separate thousands."""
+        """The decimal mark if the column holds counts, where the mark in 1.017 can only separate thousands."""
         grouped = [cell for cell in self.texts if fits(AMBIGUOUS, cell) and "000" not in cell]
         return None if not grouped else "," if "." in grouped[0] else "."
 
 
-class Profiles(dict[str, Profile]):
-    """The profiles of a table's columns, each made when first needed."""
+class ColumnSamples(dict[str, ColumnSample]):
+    """The samples of a table's columns, each taken when first needed."""
 
     def __init__(self, table: Table, decimal: str | None, missing: Iterable[object] = ()) -> None:
         self.table, self.stated_decimal = table, decimal
         self.missing = frozenset(str(text).strip().lower() for text in missing)
 
-    def __missing__(self, name: str) -> Profile:
-        return self.setdefault(name, Profile(self.table.sample(name), self.missing))
+    def __missing__(self, name: str) -> ColumnSample:
+        return self.setdefault(name, ColumnSample(self.table.sample(name), self.missing))
 
     @cached_property
     def _shared_decimal(self) -> str | None:
@@ -189,7 +190,7 @@ class Profiles(dict[str, Profile]):
     def notation(self, name: str, *, whole: bool = False, observed: bool = False) -> Notation:
         """How a column writes its numbers, with the markers that its sample shows. `whole` columns hold counts."""
         column, notation = self[name], Notation()
-        if not holds_numbers(column.sample):
+        if not holds_numbers(column.series):
             decimal = self.stated_decimal or column.decimal or self._shared_decimal or self.table.origin.decimal
             decimal = decimal or (column.decimal_if_whole if whole else None)
             notation = Notation(decimal or ".", decimal is not None, column.percent, column.outcomes)
@@ -200,7 +201,7 @@ class Profiles(dict[str, Profile]):
 
     def first_numbers(self, name: str, *, whole: bool = False) -> Array:
         """A column's first cells, as numbers."""
-        return self.notation(name, whole=whole).read_all(self[name].sample.head(SAMPLE_ROWS))
+        return self.notation(name, whole=whole).read_all(self[name].series.head(SAMPLE_ROWS))
 
     def identifies(self, name: str) -> bool:
         """Whether a column is an identifier, by its name or because its digits have leading zeros."""
@@ -209,9 +210,24 @@ class Profiles(dict[str, Profile]):
     def is_categorical(self, name: str) -> bool:
         """Whether a covariate is text. Digits count as text where they are evidently codes."""
         column = self[name]
-        if pd.api.types.infer_dtype(column.sample) in ("boolean", "categorical"):
+        if pd.api.types.infer_dtype(column.series) in ("boolean", "categorical"):
             return True
         if not column.numeric:
             return bool(column.cells)
         digits = bool(column.texts) and all(cell.isdigit() for cell in column.texts)
         return digits and (not self.table.origin.typed_by_hand or any(fits("0[0-9]+", cell) for cell in column.texts))
+
+
+def with_markers(samples: ColumnSamples, name: str, notation: Notation, *, observed: bool = False) -> Notation:
+    """The notation with any markers of missing data that the sample did not show. Finding them costs a pass."""
+    column = samples[name]
+    if holds_numbers(column.series) or (column.textual and column.texts):
+        return notation
+    cells = unreadable_cells(samples.table, name, notation)
+    markers = {str(cell) for cell in cells if column.is_marker(cell, observed=observed)}
+    return replace(notation, markers=notation.markers | markers)
+
+
+def unreadable_cells(table: Table, name: str, notation: Notation) -> list[object]:
+    unreadable = Request([name], {name: notation}, lambda cells: Contributions(only=cells[name] == UNREADABLE))
+    return list(table.aggregate(unreadable).keys[name].tolist())
