@@ -112,13 +112,13 @@ def _parts(folder: Path) -> Iterator[Path]:
                 continue
             if entry.is_dir(follow_symlinks=False):
                 yield from _parts(Path(entry))
-            elif entry.is_file() and is_parquet(Path(entry)):
+            elif entry.is_file() and _is_parquet(Path(entry)):
                 yield Path(entry)
             else:
                 raise InputError(f"Cannot read the folder as one Parquet table: it holds {entry.path[-200:]!r}.")
 
 
-def is_parquet(path: Path) -> bool:
+def _is_parquet(path: Path) -> bool:
     """Whether a file starts as Parquet does."""
     with path.open("rb") as stream:
         return stream.read(4) == b"PAR1"

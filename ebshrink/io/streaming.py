@@ -24,7 +24,7 @@ import pandas as pd
 from ebshrink.errors import InputError
 from ebshrink.io.delimited import Delimited, Record, is_gzipped
 from ebshrink.io.engines import fetch, from_duckdb
-from ebshrink.io.table_bounds import BLANKS, MOST_LINES, footnotes_start
+from ebshrink.io.table_bounds import BLANKS, MOST_FOOTNOTE_LINES, footnotes_start
 from ebshrink.progress import is_shown, stage
 from ebshrink.tables import limits
 from ebshrink.tables.aggregates import Aggregates, Request
@@ -102,7 +102,7 @@ def stream(text: Delimited, first: list[Record], db: Database) -> "StreamedText"
     """The table, whose `first` records serve as its sample."""
     plain = _as_utf8(text, db.scratch / "copy.csv")
     if _may_end_in_notes(text, plain):
-        text = text.without_footnotes(list(deque(text.body(), MOST_LINES)))
+        text = text.without_footnotes(list(deque(text.body(), MOST_FOOTNOTE_LINES)))
     return StreamedText(text.columns, text.origin, text, plain, text.in_memory(first), db)
 
 

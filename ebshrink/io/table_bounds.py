@@ -83,7 +83,7 @@ def _shape(row: Row, filled: int, usual: int) -> str:
 # Footnotes
 
 
-MOST_LINES = 500
+MOST_FOOTNOTE_LINES = 500
 
 _CREDIT = re.compile(
     r"(?i)((data |foot)?(notes?|sources?)|quellen?|anmerkung(en)?|hinweise?|stand|fuente|fonte|bron) ?(:|$)"
@@ -100,7 +100,7 @@ def footnotes_start(rows: Sequence[Row], width: int) -> int:
     """
     start = len(rows)
     spaced = any(str(cell).startswith(" ") for cell in next(filter(None, rows), [])[1:])  # as in a, 1, 2
-    for at in reversed(range(max(len(rows) - MOST_LINES, 0), len(rows))):
+    for at in reversed(range(max(len(rows) - MOST_FOOTNOTE_LINES, 0), len(rows))):
         cells = [cell for cell in rows[at] if not is_blank(cell)]
         whole = len(rows[at]) == width
         # One cell, or prose that was split at its commas.

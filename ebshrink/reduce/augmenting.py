@@ -1,22 +1,18 @@
 """The user's own rows, each with its group's estimate."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
 from ebshrink.errors import InputError
 from ebshrink.io.file_format import FileFormat
-from ebshrink.io.sources import open_table
 from ebshrink.io.table_bounds import is_blank
 from ebshrink.numerics.types import Array
-from ebshrink.reduce.guessing import is_header
 from ebshrink.reduce.headers import is_unnamed
-from ebshrink.reduce.periods import are_not_periods
+from ebshrink.reduce.reading import open_with_roles
 from ebshrink.reduce.reduced import Reduced
-from ebshrink.reduce.roles import COLUMN_ROLES, MEASURES, Roles
+from ebshrink.reduce.roles import MEASURES, Roles
 from ebshrink.reduce.samples import ColumnSamples
-from ebshrink.reduce.statistics import WHOLE_NUMBER_ROLES
+from ebshrink.reduce.statistics import WHOLE_ROLES
 from ebshrink.tables.aggregates import Codes, key_codes
 from ebshrink.tables.labels import as_text, cell_text, tidy, unguarded
 from ebshrink.tables.notation import UNREADABLE, Notation, fits, holds_numbers
@@ -35,9 +31,7 @@ def augment(data: object, reduced: Reduced, estimates: Array, file_format: FileF
             "Wide data cannot be augmented: a row holds many groups or periods, so it has no one estimate."
         )
     roles = reduced.roles
-    named, measured = roles.columns(*COLUMN_ROLES), roles.columns(*MEASURES)
-    unusable = partial(are_not_periods, roles)
-    with open_table(data, file_format, partial(is_header, roles), named, measured, unusable) as table:
+    with open_with_roles(data, roles, file_format) as table:
         if ADDED_COLUMN in table.columns:
             raise InputError(f"The data already have a column {ADDED_COLUMN!r}; rename or remove it first.")
         frame = table.frame()
@@ -88,16 +82,14 @@ def _comparable(fitted: pd.Series, given: pd.Series) -> pd.Series:
 def _with_numbers(frame: pd.DataFrame, table: Table, roles: Roles, file_format: FileFormat) -> pd.DataFrame:
     """Measurements as they were read, and other plain numbers as numbers. Labels and codes stay as they were typed."""
     frame = frame.copy()
-    measures, others = (
-        ColumnSamples(table, file_format.decimal, file_format.missing),
-        ColumnSamples(table, file_format.decimal),
-    )
+    measures = ColumnSamples(table, file_format.decimal, file_format.missing)
+    others = ColumnSamples(table, file_format.decimal)
     for at, name in enumerate(table.columns):
         measured = name in roles.columns(*MEASURES)
         samples = measures if measured else others
         if name in (*roles.label_columns, *roles.factor, *roles.adjust_factor) or not samples[name].numeric:
             continue
-        cells, notation = frame.iloc[:, at], samples.notation(name, whole=name in roles.columns(*WHOLE_NUMBER_ROLES))
+        cells, notation = frame.iloc[:, at], samples.notation(name, whole=name in roles.columns(*WHOLE_ROLES))
         numbers = pd.Series(notation.read_all(cells), index=frame.index).replace(UNREADABLE, np.nan)
         if measured or holds_numbers(cells) or _loses_nothing(cells, numbers, notation):
             whole = ((numbers.dropna() % 1 == 0) & (numbers.dropna().abs() < 2**53)).all()

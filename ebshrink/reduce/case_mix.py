@@ -19,8 +19,7 @@ from ebshrink.likelihoods.groups import Groups
 from ebshrink.notes import Note
 from ebshrink.numerics.codes import lies_within
 from ebshrink.numerics.types import Array, Mask, Rows
-from ebshrink.reduce import checks
-from ebshrink.reduce.checks import NOT_A_NUMBER
+from ebshrink.reduce.checks import NOT_A_NUMBER, first_violation, is_violated, violation_error
 from ebshrink.reduce.guessing import command
 from ebshrink.reduce.planning import ScanPlan
 from ebshrink.reduce.roles import Kind, Roles
@@ -156,11 +155,11 @@ def _refuse_too_many_rows(table: Table, kind: Kind, groups: Aggregates, factors:
 def _checked_aggregates(samples: ColumnSamples, roles: Roles, kind: Kind, request: Request) -> Aggregates:
     table = samples.table
     aggregates = table.aggregate(request)
-    if unread := [name for name in request.numbers if checks.is_violated(aggregates, name, NOT_A_NUMBER)]:
+    if unread := [name for name in request.numbers if is_violated(aggregates, name, NOT_A_NUMBER)]:
         marked = {name: with_markers(samples, name, request.numbers[name]) for name in unread}
         request = replace(request, numbers={**request.numbers, **marked}, ordered=True)
-        if checks.first_violation(aggregates := table.aggregate(request), kind):
-            raise checks.violation_error(table, request, roles, aggregates, kind)
+        if first_violation(aggregates := table.aggregate(request), kind):
+            raise violation_error(table, request, roles, aggregates, kind)
     return aggregates
 
 
@@ -169,9 +168,7 @@ def _group_numbers(
 ) -> Rows:
     """Each entry's place among the groups, or −1 for a total."""
     names = [*plan.labels, *plan.phases]
-    codes = key_codes(
-        [*(aggregates.keys[x] for x in names), *([pd.Series(aggregates.caption)] if aggregates.caption.any() else [])]
-    )
+    codes = aggregates.codes_with_caption(names)
     one_each = np.empty(codes.max() + 1, dtype=np.intp)
     one_each[codes] = np.arange(len(codes))
     distinct = {name: tidy(aggregates.keys[name].iloc[one_each], table.origin) for name in names}
@@ -293,14 +290,11 @@ class _NumericAdjusters:
             complete = complete & cells.present(column)
             contributions.sums[f"lacks {name}"] = cells.where(~cells.present(column), 1.0, 0.0)
             contributions.violations[Constraint((name,), NOT_A_NUMBER)] = (column > MAGNITUDE) | (column < -MAGNITUDE)
-        contributions.sums |= {
-            name: cells.where(complete, contribution, 0.0) for name, contribution in plain.sums.items()
-        }
+        contributions.sums |= {name: cells.where(complete, each, 0.0) for name, each in plain.sums.items()}
         numbers = {f"number {at}": cells.where(complete, column, self.centres[at]) for at, column in enumerate(columns)}
         contributions.minima.update(numbers.items())
-        contributions.maxima = {
-            name: each + 0 for name, each in numbers.items()
-        }  # a query needs a column for each aggregate
+        # Adding 0 makes a new expression, since a query needs a column for each aggregate.
+        contributions.maxima = {name: each + 0 for name, each in numbers.items()}
         if not self.averaged:
             contributions.sums |= numbers
             return contributions

@@ -15,7 +15,7 @@ from ebshrink.reduce.guessing import free_columns, is_period, label_candidates
 from ebshrink.reduce.headers import is_identifier, is_unnamed
 from ebshrink.reduce.roles import COLUMN_ROLES, MEASURES, Roles
 from ebshrink.reduce.samples import ColumnSamples, is_date
-from ebshrink.reduce.statistics import WHOLE_NUMBER_ROLES, row_contributions
+from ebshrink.reduce.statistics import WHOLE_ROLES, row_contributions
 from ebshrink.tables.aggregates import Contributions, Request, key_codes
 from ebshrink.tables.labels import TOTAL_OR_AVERAGE_SPELLINGS, TOTAL_SPELLINGS, tidy
 from ebshrink.tables.notation import Notation
@@ -74,7 +74,7 @@ class ScanPlan:
 
     def _notation(self, name: str, samples: ColumnSamples) -> Notation:
         roles = self.roles
-        whole = name in self.bins or name in roles.columns(*WHOLE_NUMBER_ROLES)
+        whole = name in self.bins or name in roles.columns(*WHOLE_ROLES)
         notation = samples.notation(name, whole=whole, observed=self.is_observed(name))
         unsigned = roles.percent and name in roles.columns("value", "target_column", "truth") and not notation.percent
         return replace(notation, divisor=100.0) if unsigned else notation

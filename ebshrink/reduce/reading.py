@@ -4,6 +4,7 @@ The steps are to open the table, settle the roles, plan and run a pass, check it
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
@@ -33,6 +34,7 @@ from ebshrink.reduce.statistics import as_observations, check_scale, sufficient_
 from ebshrink.tables.aggregates import Aggregates, Request
 from ebshrink.tables.labels import as_text, label_order
 from ebshrink.tables.notation import AMBIGUOUS, fits
+from ebshrink.tables.table import Table
 
 
 def reduce_table(
@@ -47,11 +49,8 @@ def reduce_table(
 
     `kind` and `categorical` make new data read as a stored model's training data were.
     """
-    named, measured = roles.columns(*COLUMN_ROLES), roles.columns(*MEASURES)
-    unusable = partial(are_not_periods, roles)
-    opened = open_table(data, file_format, partial(is_header, roles), named, measured, unusable)
     # Bad cells pass through the arithmetic before a constraint names them.
-    with opened as table, np.errstate(all="ignore"):
+    with open_with_roles(data, roles, file_format) as table, np.errstate(all="ignore"):
         samples = ColumnSamples(table, file_format.decimal, file_format.missing)
         if not table.columns or table.sample(table.columns[0]).empty:
             raise InputError("The table has no data rows.")
@@ -71,21 +70,28 @@ def reduce_table(
         return replace(reduced, notes=(*table.origin.notes, *notes, *reduced.notes))
 
 
+def open_with_roles(data: object, roles: Roles, file_format: FileFormat) -> AbstractContextManager[Table]:
+    """Open the data. The roles help to find a file's header, and say which columns are needed and in what form."""
+    named, measured = roles.columns(*COLUMN_ROLES), roles.columns(*MEASURES)
+    return open_table(data, file_format, partial(is_header, roles), named, measured, partial(are_not_periods, roles))
+
+
 def _reduce(samples: ColumnSamples, plan: ScanPlan, stored_kind: Kind | None, row: str = "row") -> Reduced:
     table, roles = samples.table, plan.roles
-    request, entries, left_out, scan_notes = scan(samples, plan, plan.request(samples), row)
-    entries = as_observations(entries, plan.bins) if plan.bins else entries
+    scanned = scan(samples, plan, plan.request(samples), row)
+    request, left_out = scanned.request, scanned.left_out
+    entries = as_observations(scanned.entries, plan.bins) if plan.bins else scanned.entries
     kind = stored_kind if stored_kind and not roles.arm else _row_kind(plan, entries)
     if checks.first_violation(entries, kind):
         located = entries if request.ordered else scan(samples, plan, replace(request, ordered=True)).entries
         raise checks.violation_error(table, request, roles, located, kind)
     aggregates = _one_entry_a_group(entries, plan, samples)
-    notes = [*_notes_on_notation(samples, request, roles), *scan_notes, *_notes_on_rows(roles, aggregates)]
+    notes = [*_notes_on_notation(samples, request, roles), *scanned.notes, *_notes_on_rows(roles, aggregates)]
     if roles.columns(*ERRORS):
         checks.refuse_repeats(table, roles, aggregates)
         notes += [] if stored_kind else check_scale(roles, aggregates)
     elif not (roles.holds_observations or roles.histogram):
-        check_repeated_rows(samples, plan, request, entries, aggregates)
+        check_repeated_rows(samples, plan, scanned, aggregates)
     if roles.arm:
         aggregates, arm_notes = against_control(kind, samples, plan, request, entries, aggregates)
         notes += arm_notes

@@ -10,15 +10,17 @@ import pandas as pd
 from scipy.special import chdtr, chdtrc
 
 from ebshrink.errors import InputError
+from ebshrink.numerics.codes import lies_within
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.reduce.guessing import command, free_columns
 from ebshrink.reduce.phases import compare_phases
 from ebshrink.reduce.planning import ScanPlan
 from ebshrink.reduce.roles import Roles
 from ebshrink.reduce.samples import ColumnSamples
+from ebshrink.reduce.scanning import Scan
 from ebshrink.tables.aggregates import Aggregates, Cells, Contributions, Request, key_codes
 from ebshrink.tables.labels import group_name, label_order, tidy
-from ebshrink.tables.table import listing
+from ebshrink.tables.table import Origin, listing
 
 SIGNIFICANCE_LEVEL = 1e-4  # the chance that one test refuses a sound table
 MOST_ROWS = 100_000  # that are looked at
@@ -27,9 +29,7 @@ _LONG_SERIES = 5  # steps; the phases of a ramp may well grow for fewer
 _FEWEST_RISES = 6
 
 
-def check_repeated_rows(
-    samples: ColumnSamples, plan: ScanPlan, request: Request, entries: Aggregates, groups: Aggregates
-) -> None:
+def check_repeated_rows(samples: ColumnSamples, plan: ScanPlan, scanned: Scan, groups: Aggregates) -> None:
     """Refuse to combine namesakes, running totals, rows that share their units, and effects on different things."""
     roles, repeated = plan.roles, groups.sums["rows"] > 1
     if not repeated.any():
@@ -42,11 +42,13 @@ def check_repeated_rows(
         return
     settled = [*roles.label_columns, *roles.columns("phase", "ignore", "adjust", "adjust_factor")]
     settled = [name for name in settled if not samples[name].nested]
-    request = replace(request, keys=[*dict.fromkeys([*settled, *periods, *others, *ids])])
+    request = replace(scanned.request, keys=[*dict.fromkeys([*settled, *periods, *others, *ids])])
     # The top rows save a pass, and hold a stretch of each group's periods unless the groups are very many.
     top_will_do = not (others or ids) and 10 * len(groups) <= MOST_ROWS
-    rows = _some_rows(samples, roles, request, {} if top_will_do else _some_groups(roles, groups))
-    rows = rows.take(np.isin(rows.caption, entries.caption) & (rows.sums["used"] > 0))  # which leaves out totals
+    among = {} if top_will_do else _some_groups(roles, groups, scanned, samples.table.origin)
+    rows = _some_rows(samples, roles, request, among)
+    is_data = np.isin(rows.caption, scanned.entries.caption)  # and not a total
+    rows = rows.take(is_data & (rows.sums["used"] > 0))
     if _distinct(rows, settled) == len(rows):
         return
     for name in ids:
@@ -57,28 +59,30 @@ def check_repeated_rows(
     for name in (*periods, *others):
         series = [*settled]
         for other in (*others, *periods):  # a metric or a segment has a series of its own, and a weekday has none
-            if _distinct(rows, [*series, name, other]) > _distinct(rows, [*series, name]) and samples[other].textual:
+            if samples[other].textual and _splits(rows, other, [*series, name]):
                 series.append(other)
         _refuse_running_totals(roles, rows, series, name, is_period=name in periods)
     for name in others if roles.row_kind == "two-arm" else ():
-        if samples[name].textual and _distinct(rows, [*settled, *periods, name]) > _distinct(
-            rows, [*settled, *periods]
-        ):
+        if samples[name].textual and _splits(rows, name, [*settled, *periods]):
             refuse_heterogeneous_effects(roles, name, rows.combined(rows.codes([*roles.label_columns, name])))
 
 
-def _some_groups(roles: Roles, groups: Aggregates) -> dict[str, list[str]]:
-    """The labels of a few groups that repeat, from all along a table that is too long to look at whole."""
+def _some_groups(roles: Roles, groups: Aggregates, scanned: Scan, origin: Origin) -> dict[str, list[object]]:
+    """The labels of a few groups that repeat, from all along a table that is too long to look at whole.
+
+    Each comes in every spelling that the table has, which spares the engine from tidying every row's label.
+    """
     name, sizes = (roles.group or roles.label_columns)[-1], groups.sums["rows"]
     labels = groups.keys[name][sizes > 1].dropna().drop_duplicates()
     # Engines write other types as text in ways of their own.
     if sizes.sum() <= MOST_ROWS or pd.api.types.infer_dtype(labels) not in ("string", "integer", "categorical"):
         return {}
     step = int(sizes[groups.keys[name].isin(labels).to_numpy()].sum() // MOST_ROWS) + 1
-    return {name: [str(label).strip() for label in labels.iloc[::step]]}
+    spellings = scanned.raw_keys[name].dropna().drop_duplicates()
+    return {name: list(spellings[tidy(spellings, origin).isin(labels.iloc[::step]).to_numpy()])}
 
 
-def _some_rows(samples: ColumnSamples, roles: Roles, request: Request, among: dict[str, list[str]]) -> Aggregates:
+def _some_rows(samples: ColumnSamples, roles: Roles, request: Request, among: dict[str, list[object]]) -> Aggregates:
     """The first rows `among` these labels, one by one."""
 
     def contributions(cells: Cells) -> Contributions:
@@ -98,6 +102,11 @@ def _distinct(rows: Aggregates, names: list[str]) -> int:
     return int(rows.codes(names).max(initial=-1)) + 1
 
 
+def _splits(rows: Aggregates, name: str, keys: list[str]) -> bool:
+    """Whether a column tells apart any rows that agree in all of `keys`."""
+    return not lies_within(rows.codes(keys), rows.codes([name]))
+
+
 def _example(roles: Roles, rows: Aggregates, at: int | np.intp) -> str:
     return group_name({name: rows.keys[name].iloc[int(at)] for name in roles.label_columns})
 
@@ -110,7 +119,7 @@ def _combine_option(roles: Roles, name: str) -> str:
 def _refuse_namesakes(roles: Roles, rows: Aggregates, settled: list[str], name: str) -> None:
     """Refuse rows that share a label but differ in an identifier that is nested in the labels."""
     nested = _distinct(rows, [name]) == _distinct(rows, [name, *roles.group]) and rows.keys[name].notna().all()
-    if nested and _distinct(rows, [*settled, name]) > _distinct(rows, settled):
+    if nested and _splits(rows, name, settled):
         codes = rows.codes(settled)
         at = (np.bincount(codes)[codes] > 1).argmax()
         raise InputError(
@@ -131,7 +140,7 @@ def _sizes(roles: Roles, rows: Aggregates) -> Array:
 def _refuse_shared_units(roles: Roles, rows: Aggregates, cell: list[str], others: list[str]) -> None:
     """Refuse rows that count the same units: two metrics of the same users, or two doses beside one control."""
     cells, sizes = rows.codes(cell), _sizes(roles, rows)
-    separating = [name for name in others if _distinct(rows, [*cell, name]) > _distinct(rows, cell)]
+    separating = [name for name in others if _splits(rows, name, cell)]
     control = [
         role for role in ("control_successes", "control_trials", "control_value", "control_n") if role in rows.sums
     ]
@@ -149,10 +158,8 @@ def _refuse_shared_units(roles: Roles, rows: Aggregates, cell: list[str], others
     duplicates = _duplicated_rows(cells, [sizes]) if separating else cells[:0]
     if duplicates.size and 2 * duplicates.size >= (np.bincount(cells)[cells] > 1).sum():
         pair = rows.take(np.flatnonzero((cells == cells[duplicates[0]]) & (sizes == sizes[duplicates[0]])))
-        name, size = (
-            max(separating, key=lambda each: _distinct(pair, [each])),
-            roles.columns(_size_role(roles))[0],
-        )
+        name = max(separating, key=lambda each: _distinct(pair, [each]))
+        size = roles.columns(_size_role(roles))[0]
         raise InputError(
             f"The rows of {_example(roles, rows, duplicates[0])} differ in column {name!r} but have the same "
             f"{size!r}, so they seem to count the same units, which a sum would count again for each row. To fit each "

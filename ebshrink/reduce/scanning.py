@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ebshrink.errors import InputError
 from ebshrink.io.table_bounds import SEARCHED_ROWS, second_headers
@@ -33,6 +34,7 @@ class Scan(NamedTuple):
     entries: Aggregates  # without those left out
     left_out: Aggregates  # totals, top codes, second headers, and lines that hold neither a label nor data
     notes: list[Note]
+    raw_keys: dict[str, pd.Series]  # as the table spells them, before they were tidied and merged
 
 
 def scan(samples: ColumnSamples, plan: ScanPlan, request: Request, row: str = "row") -> Scan:
@@ -59,14 +61,14 @@ def _scan(
     if marked != unread or headers:
         request = replace(request, numbers={**request.numbers, **marked}, ordered=request.ordered or headers > 0)
         aggregates = run(request)
-    aggregates = replace(aggregates, keys={name: tidy(key, table.origin) for name, key in aggregates.keys.items()})
+    raw_keys = aggregates.keys
+    aggregates = replace(aggregates, keys={name: tidy(key, table.origin) for name, key in raw_keys.items()})
     aggregates, notes = _with_one_spelling(aggregates, plan)
     if (table.origin.typed_by_hand or notes) and not plan.each_row:
         aggregates = aggregates.merged()
     totals, kept_totals = find_totals(aggregates, plan)
-    empty = (
-        _empty_rows(aggregates, plan) & ~totals & table.origin.typed_by_hand
-    )  # a frame keeps a row for each of its own
+    # A frame's empty rows are kept, so that its result has a row for each of its own.
+    empty = _empty_rows(aggregates, plan) & ~totals & table.origin.typed_by_hand
     described = aggregates.sums["rows"].cumsum() <= headers
     if described.any():
         notes.append(Note("second_header", place="row 1", rows=headers))
@@ -77,7 +79,8 @@ def _scan(
     notes += [*notes_on_totals(plan, aggregates.take(totals), aggregates.take(kept_totals), row), *top_code_notes]
     if empty.any():
         notes.append(Note("empty_rows", rows=int(aggregates.sums["rows"][empty].sum())))
-    return Scan(request, aggregates.take(~left_out) if left_out.any() else aggregates, aggregates.take(left_out), notes)
+    entries = aggregates.take(~left_out) if left_out.any() else aggregates
+    return Scan(request, entries, aggregates.take(left_out), notes, raw_keys)
 
 
 def _with_one_spelling(aggregates: Aggregates, plan: ScanPlan) -> tuple[Aggregates, list[Note]]:
@@ -114,11 +117,8 @@ def _top_coded(
         cells = unreadable_cells(table, name, request.numbers[name])
         cells = [cell for cell in cells if cell not in table.sample(name).head(int(headers.sum())).tolist()]
         if all(isinstance(cell, str) and fits(TOP_CODE, cell) for cell in cells):
-            coded = (
-                (aggregates.minima[Constraint((name,), NOT_A_NUMBER)] < np.inf)
-                & (aggregates.sums["rows"] == 1)
-                & ~headers
-            )
+            unreadable = aggregates.minima[Constraint((name,), NOT_A_NUMBER)] < np.inf
+            coded = unreadable & (aggregates.sums["rows"] == 1) & ~headers
             if cells and not coded.all():
                 labels = [cell_text(cell) for key in plan.labels[-1:] for cell in aggregates.keys[key][coded].dropna()]
                 return coded, [Note("top_codes", rows=int(coded.sum()), labels=labels, codes=sorted(map(str, cells)))]
@@ -153,12 +153,8 @@ def _aggregate_by_extremes(table: Table, request: Request) -> Aggregates:
     aggregates = table.aggregate(
         replace(request, contributions=lambda cells: replace(request.contributions(cells), violations={}))
     )
-    ends = (
-        np.where(aggregates.sums["used"] > 0, end["value"], np.nan) for end in (aggregates.minima, aggregates.maxima)
-    )
+    has_data = aggregates.sums["used"] > 0
+    ends = (np.where(has_data, end["value"], np.nan) for end in (aggregates.minima, aggregates.maxima))
     low, high = (request.contributions(Arrays(len(aggregates), {str(request.value): end})).violations for end in ends)
-    return replace(
-        aggregates,
-        minima=aggregates.minima
-        | {constraint: np.where(low[constraint] | high[constraint], 0.0, np.inf) for constraint in low},
-    )
+    positions = {constraint: np.where(low[constraint] | high[constraint], 0.0, np.inf) for constraint in low}
+    return replace(aggregates, minima=aggregates.minima | positions)

@@ -25,16 +25,7 @@ from ebshrink.reduce.phases import Arm, compare_phases, phase_contributions, rou
 from ebshrink.reduce.roles import ERRORS, MEASURES, Kind, Roles
 from ebshrink.tables.aggregates import Aggregates, Cells, Column, Contributions
 
-WHOLE_NUMBER_ROLES = (
-    "n",
-    "frequency",
-    "successes",
-    "trials",
-    "control_successes",
-    "control_trials",
-    "control_n",
-    "events",
-)
+WHOLE_ROLES = ("n", "frequency", "successes", "trials", "control_successes", "control_trials", "control_n", "events")
 COUNT_ROLES = ("successes", "trials", "control_successes", "control_trials", "events", "exposure", "expected")
 
 Given = dict[str, Column]  # role → its numbers
@@ -112,9 +103,7 @@ def _two_arm_contributions(given: Given, cells: Cells) -> Contributions:
     """Each row is a phase."""
     needed = {role: numbers for role, numbers in given.items() if not role.endswith("sd")}
     usable = _all_present(cells, *needed.values())
-    sums = {
-        role: cells.where(usable, given[role], 0.0) for role in WHOLE_NUMBER_ROLES if role in given
-    }  # which totals add up
+    sums = {role: cells.where(usable, given[role], 0.0) for role in WHOLE_ROLES if role in given}  # which totals add up
     sums["used"] = cells.where(usable, 1.0, 0.0)
 
     def arm(prefix: str) -> Arm:

@@ -70,7 +70,7 @@ class Request:
     heading: str | None = None  # the caption column that is also searched for `DECLARED_TOTAL_PATTERN`
     # The keys that are timestamps, to be grouped by day. For a Unix time, the value is its ticks per day.
     days: Mapping[str, float | None] = field(default_factory=dict)
-    among: Mapping[str, list[str]] = field(default_factory=dict)  # keeps only rows with these labels in these keys
+    among: Mapping[str, list[object]] = field(default_factory=dict)  # keeps only rows with these very cells
     most_rows: int | None = None  # with `each_row`, how many to take from the top
 
 
@@ -130,13 +130,16 @@ class Aggregates:
 
     def merged(self) -> "Aggregates":
         """One entry for each distinct set of keys and caption."""
-        return self.combined(
-            key_codes([*self.keys.values(), *([pd.Series(self.caption)] if self.caption.any() else [])])
-        )
+        return self.combined(self.codes_with_caption(list(self.keys)))
 
     def codes(self, names: Sequence[str]) -> Codes:
         """Each entry's combination of these keys, as a number."""
         return key_codes([self.keys[name] for name in names]) if names else np.zeros(len(self), dtype=np.intp)
+
+    def codes_with_caption(self, names: Sequence[str]) -> Codes:
+        """As `codes`, but entries whose captions differ are kept apart."""
+        captions = [pd.Series(self.caption)] if self.caption.any() else []
+        return key_codes([*(self.keys[name] for name in names), *captions])
 
 
 def key_codes(keys: list[pd.Series]) -> Codes:

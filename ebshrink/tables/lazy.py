@@ -23,7 +23,7 @@ from ebshrink.tables.aggregates import (
     Request,
     squares_about_mean,
 )
-from ebshrink.tables.labels import DECLARED_TOTAL_PATTERN
+from ebshrink.tables.labels import DECLARED_TOTAL_PATTERN, cell_text
 from ebshrink.tables.limits import MAGNITUDE
 from ebshrink.tables.notation import MISSING, PLAIN, UNREADABLE, Notation
 from ebshrink.tables.table import SAMPLE_ROWS, Origin
@@ -65,12 +65,11 @@ class LazyTable:
         if aggregates.mean is None:
             return aggregates
         shifts = aggregates.mean - typical
-        kept = (
-            _is_precise_with_weights(aggregates, shifts, request.strata)
-            if query.weighted
-            else _is_precise(aggregates, shifts)
-        )
-        return aggregates if kept else query.by_group(self.collect, centre=None)
+        if query.weighted:
+            precise = _is_precise_with_weights(aggregates, shifts, request.strata)
+        else:
+            precise = _is_precise(aggregates, shifts)
+        return aggregates if precise else query.by_group(self.collect, centre=None)
 
     def _typical(self, request: Request) -> float:
         if request.value is None:
@@ -234,7 +233,7 @@ def _build_query(rows: Frame, aliases: Mapping[str, str], request: Request, cast
     )
     every = (*contributions.sums.values(), *contributions.minima.values(), *contributions.maxima.values())
     distinct = {id(contribution): contribution for contribution in every}  # some are shared
-    names = {key: f"part{at}" for at, key in enumerate(distinct)}
+    names = {key: f"contribution{at}" for at, key in enumerate(distinct)}
     columns = {names[key]: contribution for key, contribution in distinct.items()}
     keys = {name: aliases[name] for name in request.keys}
     columns |= {key: nw.col(key).fill_nan(None) if schema[key].is_float() else nw.col(key) for key in keys.values()}
@@ -245,7 +244,7 @@ def _build_query(rows: Frame, aliases: Mapping[str, str], request: Request, cast
         else:
             columns[key] = nw.col(key).cast(nw.String).str.replace_all(TIME_OF_DAY, "")
     for name, labels in request.among.items():
-        rows = rows.filter(nw.col(aliases[name]).cast(nw.String).str.strip_chars().is_in(labels))
+        rows = rows.filter(nw.col(aliases[name]).cast(nw.String).is_in([*map(cell_text, labels)]))
     if request.ordered:
         columns["position"] = position
     if contributions.value is not None:

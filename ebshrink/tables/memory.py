@@ -8,7 +8,7 @@ import pandas as pd
 
 from ebshrink.numerics.types import Array
 from ebshrink.tables.aggregates import DECLARED_TOTAL, TIME_OF_DAY, Aggregates, Column, Constraint, Request
-from ebshrink.tables.labels import DECLARED_TOTAL_PATTERN, contains, is_total_word, quoted, tidy
+from ebshrink.tables.labels import DECLARED_TOTAL_PATTERN, contains, is_total_word, quoted
 from ebshrink.tables.notation import Notation
 from ebshrink.tables.table import Origin, checked_names
 
@@ -70,7 +70,7 @@ class MemoryTable:
         rows = Aggregates(keys, sums, minima, contributions.maxima, contributions.value, caption)
         rows = rows if contributions.only is None else rows.take(contributions.only)
         for name, labels in request.among.items():
-            rows = rows.take(tidy(rows.keys[name], self.origin).astype("str").str.strip().isin(labels).to_numpy())
+            rows = rows.take(rows.keys[name].isin(labels).to_numpy())
         return rows.take(slice(request.most_rows)) if request.each_row else rows.merged()
 
     def row(self, position: int) -> tuple[str, Mapping[str, object]]:

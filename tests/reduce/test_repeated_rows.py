@@ -168,6 +168,16 @@ def test_a_long_table_is_checked_in_a_few_groups_on_every_engine(read, source, m
         read(source(table), **COUNTS)
 
 
+@pytest.mark.parametrize("spelling", ["{} ", "{}\u00a0"])
+def test_a_long_tables_groups_are_checked_in_all_their_spellings(read, text_file, monkeypatch, spelling):
+    monkeypatch.setattr(repeats, "MOST_ROWS", 20)
+    table = grid(metric=["cart", "order"], test=[f"t{at}" for at in range(60)])
+    table = table.assign(y=5, n=100 + table["test"].str[1:].astype(int))
+    table["test"] = table["test"].where(table["metric"] == "cart", table["test"].map(spelling.format))
+    with pytest.raises(InputError, match="same 'n'"):
+        read(text_file(table.to_csv(index=False)), **COUNTS)
+
+
 def test_the_stages_of_a_funnel_are_no_periods(read):
     table = daily(1).merge(pd.DataFrame({"stage": ["cart", "order"]}), how="cross")
     with pytest.raises(InputError, match="'stage' but have the same 'n'"):
