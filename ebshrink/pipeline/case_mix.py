@@ -26,7 +26,7 @@ from ebshrink.reduce.case_mix import Adjusted, CaseMix
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.roles import Roles
 from ebshrink.settings import Settings
-from ebshrink.tables.tally import key_codes
+from ebshrink.tables.aggregates import key_codes
 from ebshrink.terms.adjusters import Adjusters
 from ebshrink.terms.base import Attributes
 from ebshrink.wording.adjustment import refusal_of_adjuster
