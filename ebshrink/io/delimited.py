@@ -229,13 +229,13 @@ class Delimited:
         return MemoryTable(self.columns, frame, lambda position: f"line {lines[position]}", self.origin)
 
 
-def find_table(file: TextFile, recognises: Recogniser, header_row: int | None) -> Delimited:
+def find_table(file: TextFile, recognises: Recogniser, file_format: FileFormat) -> Delimited:
     """The header and the columns, from the file's first lines."""
     top, _ = first_records(islice(file.records(), 2 * SEARCHED_ROWS), limits.LINE_LENGTH)
     rows = [cells for _, cells in top]
-    if header_row:
-        check_header_row(rows, header_row)
-    at = 0 if header_row else header_position(rows, recognises)
+    if file_format.header_row:
+        check_header_row(rows, file_format.header_row)
+    at = 0 if file_format.header_row else header_position(rows, recognises)
     line, header = top[at]
     notes = [] if file.encoding == "utf-8" else [Note("text_encoding", encoding=file.encoding)]
     if any(rows[:at]):
@@ -246,7 +246,7 @@ def find_table(file: TextFile, recognises: Recogniser, header_row: int | None) -
         notes.append(Note("header_one_cell_short"))
     header = _as_wide_as_the_rows(header, below)
     columns = checked_names([tidy_text(name, guarded=True).strip() for name in header], f"The header at line {line}")
-    if extra := second_headers(rows[at + 1 :]):
+    if extra := second_headers(rows[at + 1 :], file_format.missing):
         notes.append(Note("second_header", place=f"line {top[at + 1][0]}", rows=extra))
         line = top[at + extra][0]
     origin = Origin(

@@ -125,7 +125,7 @@ def _form(path: Path) -> str:
 
 
 def _from_text(path: Path, file_format: FileFormat, recognises: Recogniser, stack: ExitStack) -> Table:
-    text = find_table(inspect_text(path, file_format), recognises, file_format.header_row)
+    text = find_table(inspect_text(path, file_format), recognises, file_format)
     broad, small = len(text.columns) > limits.STREAMED_COLUMNS, path.stat().st_size <= SMALL_FILE
     first, complete = first_records(text.body(), math.inf if broad else 2 * SMALL_FILE if small else SAMPLE_CHARACTERS)
     if complete and (small or broad):  # a small gzip file may not be

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from ebshrink.errors import InputError
 from ebshrink.tables.notation import MARKER, MISSING, NO, TOP_CODE, YES, fits, is_number
@@ -14,6 +14,7 @@ SEARCHED_ROWS = 100
 BLANKS = " \t\u00a0"
 
 _DATA_WORDS = ("yes", "no", "true", "false", "na", "n/a", "nan")
+_LIKE_DATA = rf"{MISSING}|{MARKER}|{TOP_CODE}|-?[0-9][0-9.,]* ?(?:[(\[*†‡].*|[a-z])"  # the last has a footnote's mark
 # Export details ("Year, 2024") may hold numbers. They end at a gap before a header, and are not a table themselves.
 _DETAILS = re.compile(r"(?![ t]*w+dd)[ twd]{1,12}? (?=t*w+d)")
 
@@ -46,16 +47,17 @@ def header_position(rows: Sequence[Row], recognises: Recogniser) -> int:
     return max((at for at in worded if at > gap), key=lambda at: filled[at])
 
 
-def second_headers(below: Sequence[Row]) -> int:
+def second_headers(below: Sequence[Row], missing: Collection[object]) -> int:
     """How many of the rows below a header only describe its columns, with longer names or units.
 
     Such a row has words over the columns of numbers. One word repeated beside a label may be a group with no data.
     """
+    markers = {str(text).strip().lower() for text in missing}
     below = [row for row in below[:SEARCHED_ROWS] if len(row) == len(below[0])]
     numeric = [at for at, cells in enumerate(zip(*below, strict=True)) if _mostly_numbers(cells[1:])]
     for count, row in enumerate(below):
         words = {str(row[at]).strip() for at in numeric if not is_blank(row[at])}
-        has_data = any(is_number(word) or fits(f"{MISSING}|{MARKER}|{TOP_CODE}", word) for word in words)
+        has_data = any(is_number(word) or fits(_LIKE_DATA, word) or word.lower() in markers for word in words)
         unlabelled = len(row) > 1 and 0 not in numeric and is_blank(row[0]) and len(numeric) > 1
         if has_data or len(words) < (1 if unlabelled else 2):
             return count

@@ -76,7 +76,7 @@ def from_workbook(path: Path, file_format: FileFormat, recognises: Recogniser) -
     used = [column for column in range(len(rows[at])) if not all(is_blank(row[column]) for row in rows[at:end])]
     typed = [tidy_text(cell_text(cell), guarded=False).strip() for cell in rows[at]]
     names = checked_names(typed, f"The header at row {at + 1} of sheet {name!r}")
-    if extra := second_headers(rows[at + 1 : end]):
+    if extra := second_headers(rows[at + 1 : end], file_format.missing):
         notes.append(Note("second_header", place=f"row {at + 2}", rows=extra))
     filled = [number for number in range(at + 1 + extra, end) if not all(map(is_blank, rows[number]))]
     runs = markups.get(name, Markup()).hidden_rows

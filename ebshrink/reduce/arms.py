@@ -16,12 +16,13 @@ from ebshrink.reduce.phases import Arm, compare_phases, phase_contributions
 from ebshrink.reduce.planning import ScanPlan
 from ebshrink.reduce.repeats import SIGNIFICANCE_LEVEL, refuse_heterogeneous_effects
 from ebshrink.reduce.roles import Kind, Roles
-from ebshrink.reduce.samples import ColumnSamples
+from ebshrink.reduce.samples import TIME_OF_DAY, ColumnSamples
 from ebshrink.reduce.scanning import scan
 from ebshrink.reduce.statistics import as_observations, sufficient_statistics
 from ebshrink.tables.aggregates import Aggregates, Request
 from ebshrink.tables.labels import as_text
 from ebshrink.tables.memory import Arrays
+from ebshrink.tables.notation import Notation
 from ebshrink.tables.table import listing
 
 _MOST_CELLS = 1_000  # of the columns that one pass crosses
@@ -115,6 +116,7 @@ def against_control(
 ) -> tuple[Aggregates, list[Note]]:
     """The treated arms, with the sums that compare each with its control. `entries` are `arms` before merging."""
     roles = plan.roles
+    entries, hourly = _with_days(entries, request)
     experiment = Experiment(kind, roles, _control_label(roles, as_text(arms.keys[str(roles.arm)])), entries)
     phases = [*roles.phase]
     for name in plan.phases:
@@ -125,6 +127,8 @@ def against_control(
     _refuse_guessed_phases(experiment, plan, phases)
     if (arms.sums["rows"] > 1).any():
         _refuse_unnamed_phases(experiment, samples, plan, request, phases)
+    # Hours leave more rows with no control than days do, so they serve only if the split changed within a day.
+    phases += [hourly[x] for x in phases if x in hourly and experiment.depends_on(hourly[x], phases, is_period=True)]
     sums = experiment.compared(phases).sums | arms.sums
     if roles.row_kind == "estimates" and not roles.n:
         sums["both sizes"] = np.full(len(arms), np.nan)
@@ -139,6 +143,18 @@ def against_control(
     if alone := int((~np.isin(tests, tests[treated])).sum()):
         notes.append(Note("control_alone", groups=alone))
     return replace(arms, sums=sums).take(treated), notes
+
+
+def _with_days(entries: Aggregates, request: Request) -> tuple[Aggregates, dict[str, str]]:
+    """The entries with each timestamp's day under its own name, and the names that the hours are kept under."""
+    keys, hourly = dict(entries.keys), {name: f"hour of {name}" for name in request.hours if name in entries.keys}
+    for name, hour_name in hourly.items():
+        keys[hour_name] = hours = keys[name]
+        if request.hours[name]:
+            keys[name] = pd.Series(Notation().read_all(hours) // 24)
+        else:
+            keys[name] = as_text(hours).str.replace(TIME_OF_DAY, "", regex=True)
+    return replace(entries, keys=keys), hourly
 
 
 def _refuse_guessed_phases(experiment: Experiment, plan: ScanPlan, phases: list[str]) -> None:
@@ -161,9 +177,12 @@ def _refuse_unnamed_phases(
     confounders = []
     for batch in _batches(unused, samples):
         entries = scan(samples, plan, replace(request, keys=[*dict.fromkeys([*request.keys, *batch])])).entries
-        finer = replace(experiment, entries=as_observations(entries, plan.bins) if plan.bins else entries)
-        dated = [name for name in plan.periods if samples[name].complete]  # an order's date has gaps
-        confounders += [name for name in batch if finer.depends_on(name, phases, is_period=name in dated)]
+        entries, hourly = _with_days(as_observations(entries, plan.bins) if plan.bins else entries, request)
+        finer = replace(experiment, entries=entries)
+        for name in batch:
+            is_period = name in plan.periods and samples[name].complete  # an order's date has gaps
+            if any(finer.depends_on(key, phases, is_period=is_period) for key in {name, hourly.get(name, name)}):
+                confounders.append(name)
     if confounders:
         known = [name for name in phases if name not in experiment.roles.phase]
         as_phase = " ".join(command({"phase": name}) for name in (*known, confounders[0]))

@@ -34,6 +34,7 @@ _SECONDS = {"second": 1, "day": 86_400}
 _MONTHS_IN = {"%q": 3, "%h": 6}
 _FIRST_WEEKDAY = {"%V": 0, "%W": 0, "%U": 6}
 _TYPED = "%Y-%m-%d %H:%M:%S"
+_FEWEST_IN_A_RUN = 13
 _MOST_COMPARED = 400  # forecast labels; two calendars that differ at all do so within a year of days
 
 _MONTH = re.compile(
@@ -299,7 +300,8 @@ def _readings_unlike_the_fitted(texts: list[str], known: Calendar) -> list[_Read
 def _guesses(texts: list[str], column: str) -> list[_Reading]:
     """Every reading that labels like these are known to have."""
     if not _are_whole(texts):
-        return _readings(texts, _formats_like(max(texts, key=len)))
+        readings = _readings(texts, _formats_like(max(texts, key=len)))
+        return [each for each in readings if not any(_scatters(each, other) for other in readings)]
     width = max(map(len, texts))
     year_first = all(re.fullmatch(r"(19|20)\d{3,}", text) for text in texts)
     for forms in _YEAR_FIRST.get(width, []) if year_first and all(len(text) == width for text in texts) else []:
@@ -316,6 +318,16 @@ def _guesses(texts: list[str], column: str) -> list[_Reading]:
             f"{_option('')} if they are plain numbers, or write each one's first day, as in 2024-03-31."
         )
     return readings
+
+
+def _scatters(reading: _Reading, other: _Reading) -> bool:
+    """Whether it takes another field for the year, and so leaves gaps between periods that `other` has in a run."""
+    count = len(set(other.dates))
+    if count < _FEWEST_IN_A_RUN or [date.year for date in reading.dates] == [date.year for date in other.dates]:
+        return False
+    gaps = (np.diff(np.unique(each.places(each.calendar))) for each in (reading, other))
+    length, others = (round(each.sum() / each.min()) + 1 for each in gaps)  # in the shortest gaps
+    return bool(length > others == count or length > 4 * count > 2 * others)
 
 
 def _formats_like(label: str) -> list[str]:

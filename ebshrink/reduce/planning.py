@@ -69,7 +69,7 @@ class ScanPlan:
             ordered=not observations or roles.sigma is not None or self.each_row,
             captions=self.captions,
             heading=first if first in self.captions and not observations else None,
-            days={name: samples[name].ticks_per_day for name in dated if samples[name].timestamps},
+            hours={name: samples[name].ticks_per_hour for name in dated if samples[name].timestamps},
         )
 
     def _notation(self, name: str, samples: ColumnSamples) -> Notation:
@@ -130,10 +130,11 @@ def _captions(roles: Roles, samples: ColumnSamples, others: list[str]) -> tuple[
 def _phases(roles: Roles, samples: ColumnSamples, periods: list[str], others: list[str]) -> list[str]:
     """The phase columns: those that the user or the header names, or else the only column of dates, if complete.
 
-    Where each row sums up an arm, any words that classify the rows are phases too.
+    Where each row sums up an arm, any words that classify the rows are phases too. An observation's own date may be
+    an outcome, as the day that a user was last seen is, so it is not guessed.
     """
     named = [name for name in periods if headers.is_named(name, headers.PERIOD_NAMES)]
-    complete = len(periods) == 1 and samples[periods[0]].complete
+    complete = len(periods) == 1 and samples[periods[0]].complete and not (roles.arm and roles.holds_observations)
     dated = [name for name in named or (periods if complete else []) if samples[name].is_discrete]
     if roles.holds_observations or not roles.arm:
         return [*roles.phase] or dated

@@ -11,8 +11,9 @@ from scipy.special import chdtr, chdtrc
 
 from ebshrink.errors import InputError
 from ebshrink.numerics.codes import lies_within
-from ebshrink.numerics.types import Array, Rows
+from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.reduce.guessing import command, free_columns
+from ebshrink.reduce.headers import is_named
 from ebshrink.reduce.phases import compare_phases
 from ebshrink.reduce.planning import ScanPlan
 from ebshrink.reduce.roles import Roles
@@ -27,6 +28,7 @@ MOST_ROWS = 100_000  # that are looked at
 _MOST_COLUMNS = 10
 _LONG_SERIES = 5  # steps; the phases of a ramp may well grow for fewer
 _FEWEST_RISES = 6
+_TOO_STEADY = 0.005  # a tail of the χ² of successive rates
 
 
 def check_repeated_rows(samples: ColumnSamples, plan: ScanPlan, scanned: Scan, groups: Aggregates) -> None:
@@ -38,13 +40,11 @@ def check_repeated_rows(samples: ColumnSamples, plan: ScanPlan, scanned: Scan, g
     mostly_single = 2 * repeated.sum() <= len(groups)
     ids = [name for name in free_columns(roles, samples) if mostly_single and samples.identifies(name)]
     ids = [name for name in ids if not samples[name].nested and name not in periods]
-    if not (periods or others or ids or roles.row_kind == "two-arm"):
-        return
     settled = [*roles.label_columns, *roles.columns("phase", "ignore", "slope", "adjust", "adjust_factor")]
     settled = [name for name in settled if not samples[name].nested]
     request = replace(scanned.request, keys=[*dict.fromkeys([*settled, *periods, *others, *ids])])
     # The top rows save a pass, and hold a stretch of each group's periods unless the groups are very many.
-    top_will_do = not (others or ids) and 10 * len(groups) <= MOST_ROWS
+    top_will_do = not (others or ids) and (10 * len(groups) <= MOST_ROWS or not (periods or roles.is_two_arm))
     among = {} if top_will_do else _some_groups(roles, groups, scanned, samples.table.origin)
     rows = _some_rows(samples, roles, request, among)
     is_data = np.isin(rows.caption, scanned.entries.caption)  # and not a total
@@ -53,8 +53,8 @@ def check_repeated_rows(samples: ColumnSamples, plan: ScanPlan, scanned: Scan, g
         return
     for name in ids:
         _refuse_namesakes(roles, rows, settled, name)
-    # A population is the same in May and June, but trials are not the same at each "stage" unless it is a funnel's.
-    stages = [name for name in periods if not roles.events and samples[name].textual and not samples[name].dates]
+    # A sample may have the same size in May and June, but the same trials at each "stage" are a funnel's.
+    stages = [name for name in periods if is_named(name, "stage") and samples[name].textual and not roles.events]
     _refuse_shared_units(roles, rows, [*settled, *(x for x in periods if x not in stages)], [*stages, *others])
     for name in (*periods, *others):
         series = [*settled]
@@ -62,6 +62,7 @@ def check_repeated_rows(samples: ColumnSamples, plan: ScanPlan, scanned: Scan, g
             if samples[other].textual and _splits(rows, other, [*series, name]):
                 series.append(other)
         _refuse_running_totals(roles, rows, series, name, is_period=name in periods)
+    _refuse_running_totals(roles, rows, settled, None, is_period=False)
     for name in others if roles.row_kind == "two-arm" else ():
         if samples[name].textual and _splits(rows, name, [*settled, *periods]):
             refuse_heterogeneous_effects(roles, name, rows.combined(rows.codes([*roles.label_columns, name])))
@@ -180,30 +181,37 @@ def _duplicated_rows(cells: Rows, numbers: list[Array]) -> Rows:
     return duplicates if duplicates.size > 4 * (1 - (1 - chance) ** (in_cell - 1)).sum() else duplicates[:0]
 
 
-def _refuse_running_totals(roles: Roles, rows: Aggregates, series: list[str], name: str, *, is_period: bool) -> None:
-    """Refuse cumulative counts. Rows are tried in the column's order and the table's, as text dates may not sort."""
+def _refuse_running_totals(
+    roles: Roles, rows: Aggregates, series: list[str], name: str | None, *, is_period: bool
+) -> None:
+    """Refuse cumulative counts, in the order of column `name` or of the table, as text dates may not sort."""
     codes, size = rows.codes(series), _sizes(roles, rows)
-    if _distinct(rows, [*series, name]) < len(rows):
-        return
     count = next((rows.sums[role] for role in ("successes", "events") if role in rows.sums), size)
-    for order in (label_order([rows.keys[name]]), np.arange(len(rows)), np.arange(len(rows))[::-1]):
+    orders = [label_order([rows.keys[name]])] if name else []
+    if not name or pd.api.types.is_string_dtype(rows.keys[name].dropna()):
+        orders += [np.arange(len(rows)), np.arange(len(rows))[::-1]]
+    for order in orders:
         order = order[np.argsort(codes[order], kind="stable")]
         follows = np.diff(codes[order]) == 0
         steps = np.array([order[:-1][follows], order[1:][follows]])
+        counts, sizes = count[steps], size[steps]
         length = follows.sum() / max(len(np.unique(codes[steps[0]])), 1)
         # Rows that were merely sorted by their counts rise too, but their sizes do not.
-        growing = is_period or (length >= 2 and 2 * (np.diff(size[steps], axis=0) > 0).sum() > follows.sum())
-        counts, sizes = count[steps], size[steps]
-        if (
-            growing
-            and _never_fall(counts, sizes)
-            and (length >= _LONG_SERIES or _is_underdispersed(roles, counts, sizes))
-        ):
+        growing = is_period or (length >= 2 and 2 * (sizes[1] > sizes[0]).sum() > follows.sum())
+        if not (growing and _never_fall(counts, sizes)):
+            continue
+        too_steady, too_unsteady = _unlike_separate_samples(roles, counts, sizes, steps[1, :-1] == steps[0, 1:])
+        if too_steady or (too_unsteady and is_period and length >= _LONG_SERIES):
             column = roles.columns("successes", "events", _size_role(roles))[0]
+            remedy = "Keep each group's last row; if every row counts new units, add them up first."
+            if name:
+                remedy = (
+                    f"Keep each group's last row, or give {command({'by': name})} to fit each on its own and read the "
+                    f"last; if every row counts new units, give {_combine_option(roles, name)}."
+                )
             raise InputError(
-                f"Column {column!r} only grows from one {name!r} to the next, so it seems to hold running totals, "
-                f"which must not be summed. Keep each group's last row, or give {command({'by': name})} to fit each on "
-                f"its own and read the last; if every row counts new units, give {_combine_option(roles, name)}."
+                f"Column {column!r} only grows from one {repr(name) if name else 'row'} to the next, so it seems to "
+                f"hold running totals, which must not be summed. {remedy}"
             )
 
 
@@ -213,14 +221,18 @@ def _never_fall(counts: Array, sizes: Array) -> bool:
     return bool(rises >= _FEWEST_RISES and 20 * falls <= rises)
 
 
-def _is_underdispersed(roles: Roles, counts: Array, sizes: Array) -> bool:
-    """Whether successive rates differ less than those of separate samples would."""
+def _unlike_separate_samples(roles: Roles, counts: Array, sizes: Array, consecutive: Mask) -> tuple[bool, bool]:
+    """Whether successive rates differ less than those of separate samples would, and whether they differ otherwise.
+
+    The changes between separate samples have a known variance, and a correlation of −1/2 from one to the next.
+    """
     if not (roles.trials or roles.events):
-        return False
+        return False, True
     rate = counts.sum(axis=0) / sizes.sum(axis=0)
-    variance = rate * (1 - rate if roles.trials else 1) * (1 / sizes).sum(axis=0)
-    squares = (np.diff(counts / sizes, axis=0)[0] ** 2 / variance)[np.isfinite(variance) & (variance > 0)]
-    return bool(chdtr(len(squares), squares.sum()) < 0.01)
+    z = np.diff(counts / sizes, axis=0)[0] / np.sqrt(rate * (1 - rate * bool(roles.trials)) * (1 / sizes).sum(axis=0))
+    df, z = np.isfinite(z).sum(), np.where(np.isfinite(z), z, 0.0)
+    chance, correlation = chdtr(df, z @ z), (z[:-1] * z[1:])[consecutive].sum() / (z @ z)
+    return bool(chance < _TOO_STEADY), bool(chance > 1 - _TOO_STEADY or correlation > -0.2)
 
 
 def refuse_heterogeneous_effects(roles: Roles, name: str, parts: Aggregates) -> None:

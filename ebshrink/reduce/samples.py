@@ -11,7 +11,7 @@ import pandas as pd
 
 from ebshrink.numerics.types import Array
 from ebshrink.reduce.headers import is_identifier
-from ebshrink.tables.aggregates import TIME_OF_DAY, Contributions, Request
+from ebshrink.tables.aggregates import Contributions, Request
 from ebshrink.tables.labels import cell_text
 from ebshrink.tables.notation import (
     AMBIGUOUS,
@@ -29,6 +29,7 @@ from ebshrink.tables.notation import (
 )
 from ebshrink.tables.table import SAMPLE_ROWS, Table
 
+TIME_OF_DAY = "[ T][0-9]{1,2}:[0-9]{2}.*"
 _YEAR, _DAY, _MONTH_NAME = "(?:19|20)[0-9]{2}", "[0-9]{1,2}", "[^0-9 .,/-]{3,10}"
 _DATE_FORMS = (
     f"(?:FY ?)?{_YEAR}(?:[-/. ]?[QWM]?{_DAY}){{0,2}}",  # 2024-03-01, 2024Q1
@@ -131,22 +132,22 @@ class ColumnSample:
     def dates(self) -> bool:
         """Whether it holds dates, timestamps or years, by its cells alone. A few may be words, such as "Total"."""
         dates = sum(n for cell, n in self.cells.items() if is_date(cell_text(cell)))
-        return dates > 0.8 * self.cells.total() or self.ticks_per_day is not None
+        return dates > 0.8 * self.cells.total() or self.ticks_per_hour is not None
 
     @cached_property
-    def ticks_per_day(self) -> float | None:
-        """If it holds Unix times, the seconds, milliseconds, microseconds or nanoseconds in a day."""
+    def ticks_per_hour(self) -> float | None:
+        """If it holds Unix times, the seconds, milliseconds, microseconds or nanoseconds in an hour."""
         numbers = np.array([Notation().read(cell) for cell in self.cells] if self.numeric else [])
         for ticks in (86_400 * 1000.0**power for power in range(4)):
             if len(numbers) and ((numbers > _UNIX_DAYS[0] * ticks) & (numbers < _UNIX_DAYS[1] * ticks)).all():
-                return ticks if np.ptp(numbers) < 1000 * ticks else None  # identifiers would lie all over
+                return ticks / 24 if np.ptp(numbers) < 1000 * ticks else None  # identifiers would lie all over
         return None
 
     @cached_property
     def timestamps(self) -> bool:
         """Whether it holds dates with times that are not whole hours."""
         minutes = (fits("[^:]*:(?:00:)?0?[1-9].*", cell_text(cell)) for cell in self.cells)
-        return self.dates and (self.ticks_per_day is not None or any(minutes))
+        return self.dates and (self.ticks_per_hour is not None or any(minutes))
 
     @cached_property
     def is_discrete(self) -> bool:

@@ -57,7 +57,7 @@ def _scan(
         name: with_markers(samples, name, notation, observed=plan.is_observed(name))
         for name, notation in unread.items()
     }
-    headers = _second_headers(table) if unread else 0
+    headers = _second_headers(samples) if unread else 0
     if marked != unread or headers:
         request = replace(request, numbers={**request.numbers, **marked}, ordered=request.ordered or headers > 0)
         aggregates = run(request)
@@ -102,10 +102,10 @@ def _with_one_spelling(aggregates: Aggregates, plan: ScanPlan) -> tuple[Aggregat
     return aggregates, notes
 
 
-def _second_headers(table: Table) -> int:
+def _second_headers(samples: ColumnSamples) -> int:
     """How many first rows are second headers. A frame may still have them; the file readers skip them."""
-    first = [table.sample(name).head(SEARCHED_ROWS).astype(object) for name in table.columns]
-    return second_headers([*zip(*(cells.where(cells.notna(), "") for cells in first), strict=True)])
+    first = [samples[name].series.head(SEARCHED_ROWS).astype(object) for name in samples.table.columns]
+    return second_headers([*zip(*(cells.where(cells.notna(), "") for cells in first), strict=True)], samples.missing)
 
 
 def _top_coded(

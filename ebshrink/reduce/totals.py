@@ -19,7 +19,8 @@ _MOST_NAMED = 5
 # "Team Totals" or "North Total". Real names look like this too, so one that does not add up is not remarked on.
 _MENTION = r"(?:^| )(?i:(?:sub-?)?totals?|ergebnis|gesamt|summe)(?:$|[ :])"
 _LEVELS = (1, 2, 3)  # subtotals and totals that share a label add up to so many times the rest
-_LEAST_ODDS = 200  # against any row of a table adding up by chance
+_LEAST_ODDS = 200  # against a row that is taken for a total having added up by chance
+_LONG_TABLE = 100  # rows; counts too small to prove a total in such a table are not tried in a longer one
 
 Parts = tuple[Rows, Codes, Codes]  # some candidate totals, the code of each, and the code of every entry
 
@@ -66,7 +67,8 @@ def find_totals(aggregates: Aggregates, plan: ScanPlan) -> tuple[Mask, Mask]:
 def _unnamed_totals(aggregates: Aggregates, quantities: list[Array], data: Mask, strata: list[str]) -> Mask:
     """The rows, whatever their labels, that equal the sum of the rows next to them or of all others in their stratum.
 
-    Small or round counts do that by chance, so it must be unlikely even in a table of this length.
+    Small or round counts do that by chance, so the share of false finds is bounded, as by Benjamini and
+    Hochberg (1995).
     """
     found, at = np.zeros(len(aggregates), dtype=bool), np.flatnonzero(data)
     if len(quantities) < 2 or len(at) < 3:
@@ -76,7 +78,7 @@ def _unnamed_totals(aggregates: Aggregates, quantities: list[Array], data: Mask,
         return found
     size = int(cells.sum(axis=1).argmax())
     rows = np.flatnonzero(
-        (_odds_against_chance(cells, size, np.ones((1, 1))) > _LEAST_ODDS * len(at))
+        (_odds_against_chance(cells, size, np.ones((1, 1))) > _LEAST_ODDS * min(len(at), _LONG_TABLE))
         & (aggregates.sums["rows"][at] == 1)
     )
     if not rows.size:
@@ -87,6 +89,7 @@ def _unnamed_totals(aggregates: Aggregates, quantities: list[Array], data: Mask,
     below = np.searchsorted(running[size], running[size, rows + 1] + own[size] - slack[size]).clip(max=len(at))
     above = np.searchsorted(running[size], running[size, rows] - own[size] + slack[size], side="right").clip(1) - 1
     others = np.array([np.bincount(codes, each) for each in cells])[:, codes[rows]] - own
+    chances = np.ones(len(rows))
     for total, parts, first, last in (
         (running[:, below] - running[:, rows + 1], below - rows - 1, rows + 1, below - 1),
         (running[:, rows] - running[:, above], rows - above, above, rows - 1),
@@ -95,8 +98,11 @@ def _unnamed_totals(aggregates: Aggregates, quantities: list[Array], data: Mask,
         exact = (np.abs(total - own) <= slack).all(axis=0) & (parts > 1)
         three = cells[:, np.array([rows, first, last])[:, exact] % len(at)]
         steps = np.gcd.reduce(np.minimum(three, 2.0**62).astype(np.int64), axis=1).clip(1)  # 100 for round hundreds
-        tries = len(at) * np.minimum(parts[exact], 100)  # few rows are large enough to try a longer run
-        found[at[rows[exact]]] |= _odds_against_chance(own[:, exact], size, steps) > _LEAST_ODDS * tries
+        tries = np.minimum(parts[exact], 100)  # few rows are large enough to try a longer run
+        chances[exact] = np.minimum(chances[exact], tries / _odds_against_chance(own[:, exact], size, steps))
+    ranked = np.sort(chances[chances < 1])
+    passing = ranked[ranked * _LEAST_ODDS * len(at) < np.arange(1, len(ranked) + 1)]
+    found[at[rows]] = chances <= passing.max(initial=0)
     return found
 
 

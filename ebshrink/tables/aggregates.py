@@ -15,7 +15,7 @@ from ebshrink.numerics.types import Array, Index, Rows
 from ebshrink.tables.notation import Notation
 
 Column = Any  # a numpy array or a narwhals expression
-TIME_OF_DAY = "[ T][0-9]{1,2}:[0-9]{2}.*"
+MINUTES = ":[0-9:.]+"  # and the seconds, of a timestamp
 Codes = Rows  # for each entry, the number of its group
 
 DECLARED_TOTAL = 1  # the lowest bit of a caption
@@ -68,8 +68,8 @@ class Request:
     ordered: bool = False  # whether row positions are needed, which costs some engines their parallelism
     captions: Mapping[str, frozenset[str]] = field(default_factory=dict)  # columns, and their words for a total
     heading: str | None = None  # the caption column that is also searched for `DECLARED_TOTAL_PATTERN`
-    # The keys that are timestamps, to be grouped by day. For a Unix time, the value is its ticks per day.
-    days: Mapping[str, float | None] = field(default_factory=dict)
+    # The keys that are timestamps, to be grouped by hour. For a Unix time, the value is its ticks per hour.
+    hours: Mapping[str, float | None] = field(default_factory=dict)
     among: Mapping[str, list[object]] = field(default_factory=dict)  # keeps only rows with these very cells
     most_rows: int | None = None  # with `each_row`, how many to take from the top
 

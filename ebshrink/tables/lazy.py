@@ -16,7 +16,7 @@ import pandas as pd
 from ebshrink.numerics.types import Array
 from ebshrink.tables.aggregates import (
     DECLARED_TOTAL,
-    TIME_OF_DAY,
+    MINUTES,
     Aggregates,
     Column,
     Constraint,
@@ -237,12 +237,12 @@ def _build_query(rows: Frame, aliases: Mapping[str, str], request: Request, cast
     columns = {names[key]: contribution for key, contribution in distinct.items()}
     keys = {name: aliases[name] for name in request.keys}
     columns |= {key: nw.col(key).fill_nan(None) if schema[key].is_float() else nw.col(key) for key in keys.values()}
-    for name in keys.keys() & request.days.keys():
-        key, ticks = keys[name], request.days[name]
+    for name in keys.keys() & request.hours.keys():
+        key, ticks = keys[name], request.hours[name]
         if ticks:
             columns[key] = (_as_numbers(key, schema[key], Notation()) / ticks - 0.5 + 1e-9).round()
         else:
-            columns[key] = nw.col(key).cast(nw.String).str.replace_all(TIME_OF_DAY, "")
+            columns[key] = nw.col(key).cast(nw.String).str.replace_all(MINUTES, ":00")
     for name, labels in request.among.items():
         rows = rows.filter(nw.col(aliases[name]).cast(nw.String).is_in([*map(cell_text, labels)]))
     if request.ordered:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ebshrink.numerics.types import Array
-from ebshrink.tables.aggregates import DECLARED_TOTAL, TIME_OF_DAY, Aggregates, Column, Constraint, Request
+from ebshrink.tables.aggregates import DECLARED_TOTAL, MINUTES, Aggregates, Column, Constraint, Request
 from ebshrink.tables.labels import DECLARED_TOTAL_PATTERN, contains, is_total_word, quoted
 from ebshrink.tables.notation import Notation
 from ebshrink.tables.table import Origin, checked_names
@@ -61,7 +61,7 @@ class MemoryTable:
         )
         sums = {"rows": cells.ones, **contributions.sums}
         keys = {name: self.sample(name) for name in request.keys}
-        keys |= {name: _day(keys[name], ticks) for name, ticks in request.days.items() if name in keys}
+        keys |= {name: _hour(keys[name], ticks) for name, ticks in request.hours.items() if name in keys}
         caption = np.zeros(size, dtype=np.intp)
         for bit, (name, spellings) in enumerate(request.captions.items(), 1):
             caption[is_total_word(self.sample(name), spellings)] |= 1 << bit
@@ -88,12 +88,12 @@ class MemoryTable:
         return self.source
 
 
-def _day(stamps: pd.Series, ticks: float | None) -> pd.Series:
+def _hour(stamps: pd.Series, ticks: float | None) -> pd.Series:
     if ticks:
         return pd.Series(Notation().read_all(stamps) // ticks)
     if stamps.dtype.kind == "M":
-        return pd.Series(stamps.dt.tz_localize(None).dt.floor("D"))
-    return stamps.astype("str").str.replace(TIME_OF_DAY, "", regex=True)
+        return pd.Series(stamps.dt.tz_localize(None).dt.floor("h"))
+    return stamps.astype("str").str.replace(MINUTES, ":00", regex=True)
 
 
 def from_pandas(frame: pd.DataFrame) -> MemoryTable:

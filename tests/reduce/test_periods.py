@@ -144,6 +144,14 @@ def test_two_readings_are_refused_and_each_format_that_is_named_works(labels, fo
     assert {form: next_periods(labels, 1, form)[0] for form in named} == following
 
 
+@pytest.mark.parametrize("form", ["%d.%m.%y", "%y/%m/%d"])
+@pytest.mark.parametrize(("count", "step"), [(90, "D"), (366, "D"), (400, "B")])
+def test_a_two_digit_year_is_the_field_that_leaves_the_periods_in_a_run(form, count, step):
+    days = pd.date_range("2024-01-01", periods=count, freq=step)
+    following = next_periods(pd.Series(days.strftime(form), name="when"), 1)
+    assert following.tolist() == [(days[-1] + pd.Timedelta(days=1)).strftime(form)]
+
+
 def test_two_readings_that_change_nothing_are_not_refused():
     assert next_periods(pd.Series([202404, 202405]), 2).tolist() == [202406, 202407]
 

@@ -49,16 +49,47 @@ def dated(rows, name, form):
         ("ms", 1000),
     ],
 )
-def test_dates_are_phases_whatever_they_are_called(read, source, name, form):
+def test_an_observations_date_is_a_choice_whatever_it_is_called(read, source, name, form):
     rows = ramp(size=400)
-    found, expected = read(source(dated(rows, name, form)), **ROWS), read(rows, **ROWS, phase="step").groups
+    table = source(dated(rows, name, form))
+    with pytest.raises(InputError, match=f"--phase {name};"):
+        read(table, **ROWS)
+    found, expected = read(table, **ROWS, phase=name), read(rows, **ROWS, phase="step").groups
     assert_allclose([found.groups.mean, found.groups.unit_se], [expected.mean, expected.unit_se])
     assert found.notes == (Note("arms_within_phases", columns=[name], unmatched=0),)
 
 
+def test_the_date_of_a_summary_is_its_phase(read):
+    rows = ramp()
+    table = rows.groupby(["step", "test", "arm"])["y"].agg(y="sum", n="size").reset_index()
+    found = read(dated(table, "ds", "%Y%m%d"), **BY_ARM).groups
+    assert_allclose(found.mean, read(rows, **ROWS, phase="step").groups.mean)
+
+
+def test_a_date_that_is_no_phase_never_changes_an_effect(read, assert_same):
+    rng, rows = np.random.default_rng(0), grid(test=range(3), arm=["A", "B"], user=range(2000)).drop(columns="user")
+    days = rng.geometric(np.where(rows["arm"] == "B", 0.12, 0.2)).clip(max=28)
+    rows["y"], start = days + rng.normal(0, 2, len(rows)), np.datetime64("2020-01-01")
+    assert_same(read(rows.assign(joined=start + rng.integers(0, 2000, len(rows))), **ROWS), read(rows, **ROWS))
+    with pytest.raises(InputError, match="--ignore last_seen"):
+        read(rows.assign(last_seen=start + days), **ROWS)
+
+
+@pytest.mark.parametrize("form", [None, "%d/%m/%Y %I:%M %p", 1000])
+def test_a_split_that_changed_within_a_day_is_compared_by_the_hour(read, source, form):
+    rows = ramp().sample(frac=1, random_state=0, ignore_index=True)
+    stamps = pd.Timestamp("2024-03-12 02:00") + pd.to_timedelta(rows["step"] * 43_200 + rows.index % 3000, unit="s")
+    if form:
+        stamps = (stamps - pd.Timestamp(0)) // pd.Timedelta("1ms") if form == 1000 else stamps.dt.strftime(form)
+    table = source(rows.drop(columns="step").assign(at=stamps))
+    with pytest.raises(InputError, match="--phase at;"):
+        read(table, **ROWS)
+    assert_allclose(read(table, **ROWS, phase="at").groups.mean, read(rows, **ROWS, phase="step").groups.mean)
+
+
 @pytest.mark.parametrize("effect", ["difference", "log-odds"])
 def test_a_ramped_test_of_identical_arms_seldom_gets_a_verdict(effect):
-    tables = (dated(ramp(seed, tests=20), "event_date", "%d %b %Y") for seed in range(12))
+    tables = (dated(ramp(seed, tests=20), "date", "%d %b %Y") for seed in range(12))
     verdicts = [ebshrink.fit(each, **ROWS, effect=effect, fdr=0.05, threshold=0).table["verdict"] for each in tables]
     assert sum(each.isin(["above", "below"]).any() for each in verdicts) <= 2  # 3 of 12 has a chance of 2% at 5%
 
@@ -132,6 +163,27 @@ def test_running_totals_are_known_by_their_numbers(read, days, form, order):
     assert read(arrange[order](table), **COUNTS).groups.size.sum() == table["n"].sum()
     with pytest.raises(InputError, match=r"running totals.* --by at .* --ignore at\.$"):
         read(arrange[order](accumulated(table, "device")), **COUNTS)
+
+
+def test_running_totals_with_no_date_a_repeated_row_or_two_snapshots_a_day(read):
+    table = accumulated(daily(12))
+    stamps = pd.Timestamp("2024-05-01 06:15") + pd.to_timedelta(12 * table["at"], unit="h")
+    for form in (table.drop(columns="at"), pd.concat([table, table.tail(1)]), table.assign(at=stamps)):
+        with pytest.raises(InputError, match="running totals"):
+            read(form, **COUNTS)
+
+
+@pytest.mark.parametrize("growth", [0.6, 1.4])
+@pytest.mark.parametrize(("name", "levels"), [("year", range(2015, 2021)), ("market", [*"UKDFIE"])])
+def test_separate_samples_whose_sizes_rise_or_fall_are_summed(read, growth, name, levels):
+    rng, table = np.random.default_rng(0), grid(test=range(12), **{name: levels})
+    table["n"] = rng.poisson(9000 * growth ** (table.index % 6))
+    assert read(table.assign(y=rng.binomial(table["n"], 0.1)), **COUNTS).groups.size.sum() == table["n"].sum()
+
+
+def test_a_panel_of_one_size_is_summed_over_named_months(read):
+    table = grid(test=range(5), month=["Jan", "Feb", "Mar"]).assign(n=lambda x: 120 + 37 * x["test"], y=[9, 14, 11] * 5)
+    assert read(table, **COUNTS).groups.size.sum() == table["n"].sum()
 
 
 def test_running_totals_of_events_in_a_fixed_population_and_of_arms_side_by_side(read):
@@ -235,6 +287,16 @@ def test_nested_pooled_rows_of_any_name_are_left_out(read, source):
     assert read(source(table), **COUNTS).labels["test"].tolist() == list("abcd")
 
 
+def test_the_pooled_rows_of_thousands_of_reviews_are_left_out(read):
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(100, 900, (3000, 6, 1)) + rng.integers(-5, 5, (3000, 6, 2))
+    studies = np.concatenate([rng.binomial(sizes, 0.1), sizes], axis=2)
+    cells = np.concatenate([studies.sum(axis=1, keepdims=True), studies], axis=1).reshape(-1, 4)
+    table = pd.DataFrame(cells, columns=["y", "cy", "n", "cn"]).reset_index(names="test")
+    found = read(table, **COUNTS, control_successes="cy", control_trials="cn")
+    assert found.labels["test"].tolist() == [at for at in range(len(table)) if at % 7]
+
+
 def test_counts_that_add_up_by_chance_are_kept(read):
     rng = np.random.default_rng(5)
     for size, scale in ((5, 1), (300, 1), (300, 100), (50_000, 1)):
@@ -268,6 +330,14 @@ def test_short_levels_that_differ_in_case_are_a_choice(read):
 def test_a_second_header_is_told_from_a_group_with_no_data(read, text_file, second, groups):
     found = read(text_file(f"g,x,s\n{second}\na,1,2\nb,3,4\n"), group="g", value="x", se="s")
     assert found.labels["g"].tolist() == [*groups]
+
+
+def test_a_first_row_of_footnoted_numbers_or_named_markers_is_no_second_header(read, text_file):
+    roles, rest = {"group": "g", "value": "x", "se": "s"}, "\na,1,2\nb,3,4\nc,5,6\n"
+    with pytest.raises(InputError, match=r"'12 \(est\)', which is not a number"):
+        read(text_file(f"g,x,s\nz,12 (est),2 (est){rest}"), **roles)
+    table = ebshrink.fit(text_file(f"g,x,s\nz,closed,n/c{rest}"), **roles, missing=["closed", "n/c"], method="eb").table
+    assert table["g"].tolist() == [*"zabc"]
 
 
 def test_a_top_code_among_observations_is_named(read):
