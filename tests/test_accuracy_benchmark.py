@@ -1,9 +1,13 @@
 """The parts of `make accuracy` that need neither R nor the data packages."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
 
+import ebshrink
+from benchmarks import ablation
 from benchmarks.accuracy import leagues, peers, simulation
 from benchmarks.accuracy.one_level import ONE_LEVEL
 from benchmarks.accuracy.scenarios import SCENARIOS
@@ -40,3 +44,19 @@ def test_every_scenario_can_be_scored_and_the_raw_estimates_score_1():
     for name, scenario in (SCENARIOS | WEAK_SPOTS).items():
         if not name.endswith("by_sparse"):
             assert simulation.figures(scenario, draws=1, method="raw")[0] == pytest.approx(1), name
+
+
+@pytest.mark.parametrize("name", ablation.ABLATIONS)
+def test_every_ablation_changes_the_answers_on_its_table(name):
+    *removal, table = ablation.ABLATIONS[name]
+
+    def answers(seed):
+        data, options, _ = ablation.TABLES[table](np.random.default_rng(seed))
+        return ebshrink.fit(data, group="group", **options).table[["estimate", "lower", "upper"]]
+
+    def changes(seed):
+        whole = answers(seed)
+        with patch.object(*removal):
+            return not answers(seed).equals(whole)
+
+    assert any(map(changes, range(30)))

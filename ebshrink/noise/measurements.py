@@ -24,8 +24,9 @@ _PLAUSIBLE = 4.0  # standard errors
 _MOST_GROWTH = 20.0
 
 _EXTREME_VARIANCE = 100.0  # times the upper decile; beyond it a variance counts for less and less in the average
-_OUTLYING_DISTANCE, _MEDIAN_SQUARED_NORMAL = 11.0, 0.455
-_LEAST_NOISE_DIVISOR, _DIVISOR_PER_SQUARED_Z = 10.0, 30.0
+_OUTLYING_DISTANCE = 11.0  # standard deviations; a group this far out counts for half in the average
+_MEDIAN_SQUARED_NORMAL = 0.455
+_LEAST_NOISE_DIVISOR, _DIVISOR_PER_SQUARED_Z = 10.0, 30.0  # how far under its own noise a group's weighting may go
 
 # The prior of the curve's log coefficients: sd 10 for their level, and 3 for their slope and their bulge.
 _LEVEL_PRECISION = 0.01

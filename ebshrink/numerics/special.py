@@ -23,6 +23,7 @@ _SMALLEST = 1e-100  # 1/a³ must not overflow
 _CACHEFUL = 4096
 _MANY_GROUPS = 100
 
+# The quadrature for ζ
 _NODES, _WEIGHTS = leggauss(64)
 _NEGLIGIBLE = -45.0  # a log density this far under the peak is below rounding
 _LARGEST_EXPONENT = 700.0

@@ -16,18 +16,17 @@ from ebshrink.numerics.ordering import match, median, weighted_quantile
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.priors.mixture import Mixture
 
-_PSEUDO_GROUPS = 2.0
-_LIGHT = 0.005
-
+_PSEUDO_GROUPS = 2.0  # the weight of the Dirichlet prior
+_LIGHT = 0.005  # neighbouring components with less weight than this may be merged
 NO_WEIGHT = 1e-3  # of one group: what the solver leaves on a component whose weight at the optimum is 0
 _WIDEST_SD = 10.0  # in the likelihood's `link_unit`
 _MOST_SCALES = 80
 
-# Neither is a round number, so that round data never sit on the edge of a cell, where a change of units would tip them.
+# The lattice. Neither is round, so that round data never sit on a cell's edge, where a change of units would tip them.
 _LEVEL_EDGE = 0.2137
 _REACH = 2.0713  # standard errors on each side of an estimate
 
-_MOST_ROWS = 3000
+_MOST_ROWS = 3000  # more groups than this are binned
 _BIN = 0.1013  # standard errors, or log units; averaging over such a bin removes under 0.1% of the noise variance
 _EVEN_WITHIN = 8.0  # standard errors of the target; further out the bins widen in proportion
 _COARSENINGS = 2

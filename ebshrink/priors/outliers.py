@@ -29,9 +29,7 @@ def robust_weights(sample: Sample) -> Array:
     linked, p, frequency = sample.linked, sample.parameters, sample.frequency
     weights, far = np.ones(len(sample)), _FAR * (1 + 4 / sample.groups)  # few groups say little of their spread
     far *= 1 + (_FURTHER_WHEN_SKEWED - 1) * (1 - sample.likelihood.symmetry)
-    noise = linked.variance
-    if sample.likelihood.weighted_by_average:
-        noise = np.maximum(noise, sample.likelihood.raw_se() ** 2)
+    noise = _largest_noise(sample)
     for _ in range(3 if p > 1 else 1):  # outliers drag a regression, so it is refitted without them
         gaps = linked.x - sample.base
         if p > 1:
@@ -48,6 +46,12 @@ def robust_weights(sample: Sample) -> Array:
             break
         weights = found
     return weights
+
+
+def _largest_noise(sample: Sample) -> Array:
+    """A group is judged by its own noise variance where that exceeds the average that it is weighted by."""
+    data, variance = sample.likelihood, sample.linked.variance
+    return np.maximum(variance, data.raw_se() ** 2) if data.weighted_by_average else variance
 
 
 def weighted(sample: Sample, weights: Array) -> Sample:

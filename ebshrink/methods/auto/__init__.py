@@ -26,7 +26,6 @@ from ebshrink.settings import Settings
 
 FREEDOM_FOR_TREND = (5, 15)
 _LOG_SIZE_RANGE_FOR_TREND = (0.05, 0.5)
-
 _PLAIN_EVIDENCE = 3.0  # standard errors of the total
 _MOST_MOVE = 1.0  # of a group's own standard error, so that a correction for noisy groups spares precise ones
 
@@ -77,9 +76,8 @@ def fit(sample: Sample, settings: Settings) -> MethodResult:
     follows_size = settings.target is None and (sample.parameters or sample.base_variance is not None)
     sizes, strength = SizeRange.over(sample.size) if follows_size else None, 0.0
     if sizes:
-        strength = ramp(sample.freedom, *FREEDOM_FOR_TREND) * ramp(
-            sizes.highest - sizes.lowest, *_LOG_SIZE_RANGE_FOR_TREND
-        )
+        strength = ramp(sample.freedom, *FREEDOM_FOR_TREND)
+        strength *= ramp(sizes.highest - sizes.lowest, *_LOG_SIZE_RANGE_FOR_TREND)
     prior, named_shares = _blended_prior(sample, sizes if strength else None, strength)
     coefficients, covariance = pooled_coefficients(*prior.for_estimates, terms=sample.parameters)
     coefficients[:1] += prior.benchmark_shift
@@ -96,33 +94,30 @@ def _blended_prior(sample: Sample, sizes: SizeRange | None, strength: float) -> 
     trend = PrecisionTrend.over(binned, sizes)
     robust, extended = robust if binned is sample else robust_weights(binned), trend.extend(binned)
 
-    conjugate = flat = shapes.conjugate(plain, extended, robust)
+    conjugate, flat = shapes.conjugate(plain, extended, robust), None
     if sizes:
         # Bins average the covariates away, so with any of those the trend is fitted to the groups themselves.
         trend_sample = weighted(extended, robust) if sample.parameters <= 1 else trend.extend(core)
         trending, slope = trending_nodes(trend_sample, start.spreads[0], strength)
+        flat = conjugate._replace(plausibility=strength)
         conjugate = shapes.conjugate(trending, extended, robust, slope)
     assert isinstance(conjugate.for_estimates, Nodes)
     flexible = shapes.flexible_shapes(conjugate.for_estimates.base_component(), extended, bin_widths, robust)
     widening = shapes.widening_shapes(replace(extended, columns=binned.columns), robust)
     blend = shapes.by_evidence([conjugate, *flexible, *widening], binned)
     named_shares = {shape.name: sum(share for each, share in blend if each.name == shape.name) for shape, _ in blend}
-    if sizes:
-        blend = shapes.with_exceptions(blend, flat, extended, strength)
 
-    for_intervals = tuple(Part(shape.for_intervals(), share) for shape, share in blend)
-    for_estimates = tuple(Part(shape.for_estimates, share) for shape, share in blend)
-    wide = outlier_component(start, binned).mixture
+    outliers = outlier_component(start, binned).mixture
+    blend, outlier_share = shapes.stack(blend, flat, outliers, extended)
+    if isinstance(outliers, CountOutliers):
+        outliers = replace(outliers, least_chance=outlier_share + shapes.LEAST_SHARE)
+    else:
+        outliers = SkewDiscountedOutliers.over(outliers, sample)
     prior = AutoPrior(
-        for_intervals, for_estimates, trend=trend if "widening" in named_shares else PrecisionTrend(sizes)
-    )
-    share = shapes.outlier_share(blend, wide, extended)
-    wide = (
-        replace(wide, least_chance=share + shapes.LEAST_SHARE)
-        if isinstance(wide, CountOutliers)
-        else SkewDiscountedOutliers.over(wide, sample)
-    )
-    prior = prior.with_part(Part(wide, share))
+        for_intervals=tuple(Part(shape.for_intervals(), share) for shape, share in blend),
+        for_estimates=tuple(Part(shape.for_estimates, share) for shape, share in blend),
+        trend=trend if "widening" in named_shares else PrecisionTrend(sizes),
+    ).with_part(Part(outliers, outlier_share))
     prior = with_estimated_noise(prior, sample, FLAT_VARIANCE)
     if sample.parameters and sample.likelihood.unbiased:
         prior = replace(prior, benchmark_shift=benchmark_shift(prior, extended))

@@ -25,13 +25,10 @@ from ebshrink.priors.outliers import weighted
 LEAST_SHARE = 0.005  # taken off every share, so that a shape costs nothing once it has faded out
 NOISE_POWERS = (0.5, 1.0)
 _WIDENING_PENALTY = 20.0  # over d, off its total score: in a small table one noisy group far out would decide it
-_VARIANCE_RATIO_FOR_WIDENING = (1.5, 2.5)
-
-
+_VARIANCE_RATIO_FOR_WIDENING = (1.5, 2.5)  # below it, the shape is not worth the time of fitting
 _UNTEMPERED_GROUPS = 16
 HEAD_START, SMALL_SAMPLE_HEAD_START = 1.5, 40.0
-_PSEUDO_GROUPS = np.array([6.0, 3.0])  # that follow the trend, and that ignore it
-
+_PSEUDO_GROUPS = np.array([NO_WEIGHT, 6.0, 3.0])  # in stacking: outliers, groups that follow the blend, flat ones
 _LONGEST_STEP = 5.0  # in the likelihood's `link_unit`; one Newton step says nothing about a longer move
 
 
@@ -63,11 +60,13 @@ def conjugate(posterior: Nodes, sample: Sample, robust: Array, slope: SpreadSlop
 
 
 def flexible_shapes(base: Mixture, sample: Sample, bin_widths: Array, robust: Array) -> list[Shape]:
-    """A sharp peak with long tails and, unless the target is named, which it would ignore, a free-form shape."""
-    owed, normality = _owed_to_target(base, sample, robust), sample.likelihood.normality
+    """A sharp peak with long tails and a free-form shape. The second would ignore a named target, so is left out."""
+    if (normality := sample.likelihood.normality) <= LEAST_SHARE:
+        return []
+    owed = _owed_to_target(base, sample, robust)
     heavy, densities = flexible.heavy_tailed(base, sample)
     shapes = [Shape("heavy-tailed", heavy, densities - owed, normality)]
-    if sample.parameters and normality > LEAST_SHARE:
+    if sample.parameters:
         sharp, densities = flexible.sharp(heavy, sample, bin_widths)
         smooth = partial(flexible.smooth, heavy, sample, bin_widths)
         shapes.append(Shape("nonparametric", sharp, densities - owed, normality, smooth))
@@ -81,9 +80,8 @@ def widening_shapes(sample: Sample, robust: Array) -> list[Shape]:
     plausibility *= ramp(variance.max() / variance.min(), *_VARIANCE_RATIO_FOR_WIDENING)
     shapes = []
     for power in NOISE_POWERS if plausibility > LEAST_SHARE else ():
-        base = nodes(
-            weighted(sample, robust), FLAT_SD, care=ROUGH, spread_slopes=slopes(in_noise=power)
-        ).base_component()
+        posterior = nodes(weighted(sample, robust), FLAT_SD, care=ROUGH, spread_slopes=slopes(in_noise=power))
+        base = posterior.base_component()
         heavy, densities = flexible.heavy_tailed(base, sample)
         held_out = densities - _owed_to_target(base, sample, robust) - _WIDENING_PENALTY / sample.groups**2
         shapes.append(Shape("widening", heavy, held_out, plausibility))
@@ -106,31 +104,27 @@ def by_evidence(shapes: list[Shape], sample: Sample) -> Shares:
     return _without_negligible(shapes, shares)
 
 
-def with_exceptions(blend: Shares, plain: Shape, sample: Sample, strength: float) -> Shares:
-    """Let a share of the groups ignore the trend, as a newcomer is small without being like other small groups.
+def stack(blend: Shares, flat: Shape | None, outliers: Mixture, sample: Sample) -> tuple[Shares, float]:
+    """Add two kinds of exception to the blend, by stacking (Yao, Vehtari, Simpson and Gelman 2018).
 
-    The share is found by stacking (Yao, Vehtari, Simpson and Gelman 2018), from a few pseudo-groups.
+    Some groups may take the `flat` prior, which has no trend in size, as a newcomer is small without being like other
+    small groups. A few may be outliers, whose share is returned apart.
     """
-    densities = normalise(np.array([_held_out(blend), plain.held_out]))[0]
-    ignore = strength * best_weights(densities, sample.frequency, _PSEUDO_GROUPS)[1]
-    shares = np.array([*(share * (1 - ignore) for _, share in blend), ignore])
-    return _without_negligible([*(shape for shape, _ in blend), plain], shares)
+    shapes, shares = [shape for shape, _ in blend], np.array([share for _, share in blend])
+    of_blend = normalise(np.log(shares)[:, None] + [shape.held_out for shape in shapes])[1]
+    of_outliers = outliers.weighed(sample, outliers.place(sample)).log_density
+    densities = normalise(np.array([of_outliers, of_blend, *([flat.held_out] if flat else [])]))[0]
+    weights = best_weights(densities, sample.frequency, _PSEUDO_GROUPS[: len(densities)])
+    if flat:
+        exceptions = flat.plausibility * weights[2] / weights[1:].sum()
+        blend = _without_negligible([*shapes, flat], np.append(shares * (1 - exceptions), exceptions))
+    return blend, _outlier_share(weights[0] * densities[0] / (weights @ densities), sample)
 
 
-def outlier_share(blend: Shares, wide: Mixture, sample: Sample) -> float:
-    """The share of the groups that the outlier component explains better, by stacking, less the one that fits it best.
-
-    A lone far group then adds nothing to the share, while a handful of real outliers support each other.
-    """
-    densities = normalise(np.array([_held_out(blend), wide.weighed(sample, wide.place(sample)).log_density]))[0]
-    weights = best_weights(densities, sample.frequency, np.array([1.0, NO_WEIGHT]))
-    chances = weights[1] * densities[1] / (weights @ densities)
+def _outlier_share(chances: Array, sample: Sample) -> float:
+    """From each group's chance of being one. The likeliest is left out, so that it is no evidence for itself."""
     others = max(float(chances @ sample.frequency - chances.max()), 0)
     return (NO_WEIGHT + sample.likelihood.normality * others) / sample.groups
-
-
-def _held_out(blend: Shares) -> Array:
-    return normalise(np.array([np.log(share) + shape.held_out for shape, share in blend]))[1]
 
 
 def _without_negligible(shapes: list[Shape], shares: Array) -> Shares:

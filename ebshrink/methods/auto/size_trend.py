@@ -13,7 +13,7 @@ from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.ordering import median, quantile, weighted_quantile
 from ebshrink.numerics.types import Array
-from ebshrink.priors.conjugate import ROUGH, TargetRegression, nodes
+from ebshrink.priors.conjugate import ROUGH, TargetRegression, log_hyperprior, nodes
 from ebshrink.priors.mixture import Nodes
 
 _WAVES = np.arange(2, 6)  # half-periods over the range of sizes; the straight line stands in for the first
@@ -24,7 +24,9 @@ SPREAD_COLUMNS = 2
 _EXTREME_VARIANCE = 100.0  # times the upper quartile
 _TRIMMED = 0.02  # of the groups at each end, and at least one, so that extreme sizes do not stretch the curve
 
-_PRIOR_VARIANCES = np.geomspace(0.03, 1e7, 60)  # of the curve's coefficients, in units of the slope's sampling variance
+_PRIOR_VARIANCES = np.geomspace(1e-5, 1e7, 60)  # of the curve's coefficients, in units of the slope's sampling variance
+# Their hyperprior is flat in this power of the variance near 0, and turns down at this multiple of the data's variance.
+_HYPERPRIOR_POWER, _BROAD = 0.25, 10.0
 # Small groups usually differ more among themselves than large ones do. Over 25 public data sets, the slope of log
 # spread in standardised log size had about this mean and sd.
 USUAL_SLOPE, SLOPE_SD = -0.25, 0.5
@@ -121,16 +123,20 @@ class SpreadSlope(NamedTuple):
 
 
 def trending_nodes(extended: Sample, spread: float, strength: float) -> tuple[Nodes, SpreadSlope]:
-    """The conjugate prior with a trend, starting from its spread without one. `strength` scales the trend's priors.
-
-    Under noise that is not normal, one wild row in a small group would pass for a wider spread among small groups. So
-    there the slope is no steeper than half the usual one.
-    """
-    usual, normality = SpreadSlope(USUAL_SLOPE * strength, SLOPE_SD * strength), extended.likelihood.normality
+    """The conjugate prior with a trend, starting from its spread without one. `strength` scales the trend's priors."""
+    usual = SpreadSlope(USUAL_SLOPE * strength, SLOPE_SD * strength)
     ridge, coefficients = _choose_ridge(extended, spread, usual.slope, strength)
     in_size = _learn_slope(extended, extended.centres(coefficients), spread, usual)
-    in_size = in_size._replace(slope=normality * in_size.slope + (1 - normality) * max(in_size.slope, usual.slope / 2))
+    in_size = _limited(in_size, usual, extended.likelihood.normality)
     return nodes(extended, care=ROUGH, ridge=ridge, spread_slopes=slopes(in_size.slope), start=coefficients), in_size
+
+
+def _limited(learned: SpreadSlope, usual: SpreadSlope, normality: float) -> SpreadSlope:
+    """Under noise that is not normal, the spread may fall with size only half as fast as usual.
+
+    One wild row in a small group would otherwise pass for a wider spread among small groups.
+    """
+    return learned._replace(slope=normality * learned.slope + (1 - normality) * max(learned.slope, usual.slope / 2))
 
 
 def with_uncertain_slope(posterior: Nodes, in_size: SpreadSlope) -> Nodes:
@@ -144,21 +150,25 @@ def with_uncertain_slope(posterior: Nodes, in_size: SpreadSlope) -> Nodes:
 def _choose_ridge(sample: Sample, spread: float, in_size: float, strength: float) -> tuple[Array, Array]:
     """The prior precision of each coefficient, by empirical Bayes on the unpenalised curve; and the shrunken curve.
 
-    The prior variance is the posterior mean of its logarithm, which unlike the plain maximum does not hug 0 or jump.
+    The prior variance has the same hyperprior as a shared term's. It is taken at the posterior mean of its logarithm,
+    which unlike the mode cannot jump.
     """
     if not takes_curve(sample):
         return np.zeros(sample.parameters), TargetRegression(sample, slack=_SLACK)(np.array([spread])).coefficients[0]
     curve = slice(-TREND_COLUMNS, None)
     penalised = np.arange(sample.parameters) >= sample.parameters - TREND_COLUMNS
-    faint = 1e-3 * penalised / (spread + median(sample.linked.variance))
+    data = sample.likelihood
+    total = spread / float(data.spread_at(np.array(sample.pooled_centre), np.ones(()))) + median(sample.linked.variance)
+    faint = 1e-3 * penalised / total
     regression = TargetRegression(sample, sample.spread_factors(slopes(in_size)), ridge=faint, slack=_SLACK)
     (free,), (covariance,), *_ = regression(np.array([spread]))
     variances, axes = np.linalg.eigh(covariance[curve, curve])
     squares = (free[curve] @ axes) ** 2 / variances
-    unit = 1 / (axes[0] ** 2 @ (1 / variances))
-    ratios = _PRIOR_VARIANCES[:, None] * (unit / np.abs(variances))
-    deviance = (np.log1p(ratios) - squares * ratios / (1 + ratios)).sum(axis=1) + np.log1p(1 / _PRIOR_VARIANCES)
-    ridge = penalised / (strength**2 * unit * np.exp(normalise(-deviance / 2)[0] @ np.log(_PRIOR_VARIANCES)))
+    candidates = _PRIOR_VARIANCES / (axes[0] ** 2 @ (1 / np.abs(variances)))
+    ratios, logs = candidates[:, None] / np.abs(variances), np.log(candidates)
+    log_likelihood = (squares * ratios / (1 + ratios) - np.log1p(ratios)).sum(axis=1) / 2
+    log_prior = log_hyperprior(logs, _HYPERPRIOR_POWER, np.log(min(_BROAD * total, data.link_unit**2)))
+    ridge = penalised / (strength**2 * np.exp(normalise(log_likelihood + log_prior)[0] @ logs))
     return ridge, np.linalg.solve(np.eye(len(ridge)) + covariance * ridge, free)
 
 
