@@ -164,7 +164,8 @@ class RowModel:
             nonlocal parameters, solver
             model, data = self._pooled(value, weight)
             solver = solver or solver_for(model, len(data.y), exact=not self.power)
-            fit = partial(fit_mixed, power=self.power, steps=steps, tolerance=tolerance)
+            natural = 1.0 if self.link and self.power else np.inf  # that of log odds or of log rates
+            fit = partial(fit_mixed, power=self.power, natural_variance=natural, steps=steps, tolerance=tolerance)
             solution = fit(model, data, start=parameters, solver=solver, unexplained=self.own).solution
             parameters = solution.parameters
             return RowFit(self, solution)

@@ -90,7 +90,7 @@ def fit_mixed(
             information = information + np.diag(prior_power[scored] * np.maximum(1 - 2 * share**2, 0.5))
         limits = np.log([lowest / values, highest / values])
         step[scored] = _bounded_step(score, information, *np.expm1(np.clip(limits, -longest, longest))[:, scored])
-        step[~scored], ridges_moved = _ridge_steps(solution, ridges, unexplained)
+        step[~scored], ridges_moved = _ridge_steps(solution, ridges, unexplained, natural_variance)
         data, data_moved = refresh(solution) if refresh else (data, 0.0)
         moved, leaving_floor = abs(float(step[scored] @ score)) ** 0.5, step[scored].max(initial=0) > 1
         if converged := bool(max(moved, ridges_moved, data_moved) < tolerance and not leaving_floor):
@@ -107,7 +107,9 @@ def fit_mixed(
     return MixedFit(solution, reported, scored, information, is_variance > 0, converged)
 
 
-def _ridge_steps(solution: Solution, ridges: dict[int, float], unexplained: int | None) -> tuple[list[float], float]:
+def _ridge_steps(
+    solution: Solution, ridges: dict[int, float], unexplained: int | None, natural: float
+) -> tuple[list[float], float]:
     """The relative change in each of these blocks' variances, and by how many sds that moves their coefficients.
 
     `ridges` gives the total variance of each block's columns.
@@ -116,7 +118,8 @@ def _ridge_steps(solution: Solution, ridges: dict[int, float], unexplained: int 
     left, count = parameters.own, int(np.count_nonzero(solution.weights))
     if unexplained is not None:
         left, count = parameters.blocks[unexplained][0], model.blocks[unexplained].size
-    left += count / solution.data.weights.sum() / 4  # a variance far under the noise could not be told from 0
+    # A variance far under the noise could not be told from 0.
+    left += min(count / solution.data.weights.sum(), natural) / 4
     for at, column_variance in ridges.items():
         (before,) = parameters.blocks[at]
         variances, axes = np.linalg.eigh(solution.variances.covariances[at])
@@ -153,7 +156,7 @@ def _parameters(
     total = max(float(np.average((y - centre) ** 2, weights=even)) / sigma2, noise)
     excess = max(total - float(np.average(1 / weights, weights=even)), total / 10)
     # With no own effects to take up the scatter, σ² may be far below its first guess.
-    highest = min(1e4 * total, 100 * natural) if model.own else _WIDEST_RATIO * noise
+    highest = min(1e4 * total if model.own else _WIDEST_RATIO * noise, 100 * natural)
     variance = Parameter(min(excess, natural), _FLOOR * noise, highest, min(_BROAD * total, natural), power)
     count = sum(len(block.parameters(variance)) for block in model.blocks) + model.own
     variance = variance._replace(start=variance.start / max(count, 1))

@@ -28,7 +28,9 @@ from ebshrink.terms.periods import ParentPeriods
 from ebshrink.terms.regression import Regression
 from ebshrink.terms.size import SizeTrend
 
-_WIDEST_COEFFICIENT = 10.0  # link units; the sd of a prior that keeps a coefficient finite
+# Link units; the sd of a prior that keeps a coefficient finite. The second is Gelman, Jakulin, Pittau and Su's (2008),
+# under which expectation propagation settles even for a table with no events.
+_TEXTBOOK_SD, _PENALISED_SD = 10.0, 2.5
 
 
 @dataclass(frozen=True)
@@ -255,7 +257,9 @@ def _fit_terms(groups: Attributes, sample: Sample, terms: list[Term], *, penalis
     level = data[seen].pooled_centre(sample.frequency[seen]) if sample.parameters else 0.0
     noise_df = sample.student_df if data.gaussian and not penalised else None
     sites = Sites.start(data, seen, sample.base + level, noise_df, robust=penalised)
-    terms = [Regression("regression", "fixed", (_WIDEST_COEFFICIENT * data.link_unit) ** -2), *terms]
+    prior_sd = (_PENALISED_SD if penalised else _TEXTBOOK_SD) * data.link_unit
+    terms = [Regression("regression", "fixed", prior_sd**-2), *terms]
+    terms.sort(key=lambda term: isinstance(term, SizeTrend))
     model = MixedModel(tuple(term.block(groups) for term in terms), own=True)
     return SharedEffects(groups, terms, GroupFit.of(model, sites, FOR_ESTIMATES if penalised else REML), level)
 

@@ -19,11 +19,13 @@ from ebshrink.numerics.types import Array, Rows
 from ebshrink.pipeline.attributes import own_columns
 from ebshrink.reduce.periods import Calendar
 from ebshrink.reduce.roles import Roles
+from ebshrink.stored.migrated_terms import MIGRATED_TERMS
 from ebshrink.stored.record import Record, expect
 from ebshrink.terms import TERMS
 from ebshrink.terms.base import Attributes, FittedTerm, Key
 
-_TYPE_NAMES = {term: name for name, term in TERMS.items()}
+_TYPES = TERMS | MIGRATED_TERMS
+_TYPE_NAMES = {term: name for name, term in _TYPES.items()}
 _LINKS = {"normal": ("value",), "binomial": ("logit",), "poisson": ("log", "logit")}
 
 
@@ -75,7 +77,7 @@ def read_terms(
 
 def read_term(record: Record) -> FittedTerm:
     """What `write_fields` wrote of a fitted term."""
-    term = TERMS[record.text("type", allowed=TERMS)]
+    term = _TYPES[record.text("type", allowed=_TYPES)]
     return FittedTerm(_read_fields(term, record), _read_fields(KeptEffects, record))
 
 

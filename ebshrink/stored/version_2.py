@@ -14,6 +14,7 @@ from ebshrink.numerics.types import Array
 from ebshrink.stored.record import Json, Record, covariances, expect, without_defaults
 from ebshrink.stored.terms import write_fields
 
+_SCORES = np.sinh(np.linspace(-3, 3, 81))  # knots, in log odds
 _EXACT_MEANS = 1 - 1e-9  # a share of variance between groups, at which their means of a column are not shrunk
 
 
@@ -33,8 +34,8 @@ def _stratum(stratum: Record, family: str, labels: int) -> Json:
         return new
     new["adjustment"] = adjustment = _adjustment(stratum.record("adjustment"))
     if "axes" in adjustment:  # what the mix added to a group's target is now a term of the groups
-        slope = _target_slope(adjustment, family) / stratum.record("scale").number("unit", 1.0, positive=True)
-        term = {"type": "mundlak means", "name": "mean row score", "kind": "mix", "start": 0, "stop": 1}
+        slope = 1 / stratum.record("scale").number("unit", 1.0, positive=True)
+        term = {"name": "mean row score", "kind": "mix"} | _mix_term(adjustment, family)
         target = stratum.record("target")
         columns = (
             1 + len([*target.records("slopes")]) + sum(len(x.texts("levels")) - 1 for x in target.records("factors"))
@@ -64,7 +65,8 @@ def _structure(old: Record, labels: int) -> Json:
     # The uncertainty at the typical columns is in that sum. What remains is in the slopes.
     moves = KeptEffects.with_covariance(coefficients, covariance).moves
     moves[:, :1] -= (moves @ typical)[:, None]
-    terms = [{"type": "regression", "name": "regression", "kind": "fixed"} | _effects(coefficients, [*moves])]
+    regression = {"type": "regression", "name": "regression", "kind": "fixed"}
+    terms = [regression | _effects(coefficients, [] if "states" in timeline else [*moves])]
     for at, each in enumerate(listed):
         variance, sd = unseen[at] + constant / len(listed), [np.sqrt(variances[at] + constant / len(listed))]
         if "states" in timeline:  # which hold all the uncertainty for a known group
@@ -78,6 +80,8 @@ def _structure(old: Record, labels: int) -> Json:
             at = kinds.index("lasting")
             for_a_new_group += unseen[at] - variances[at].mean() - listed[at].number("variance")
         terms += _states(timeline, count, max(float(for_a_new_group), 0))
+        known = {key: terms[-1][key] for key in ("keys", "labels")}
+        terms.append(regression | known | {"type": "regression error"} | _effects(0 * coefficients, [*moves]))
     if "size_curve" in old:
         terms.append(_size_trend(old.record("size_curve")))
     rule_columns = min(old.flag("intercept"), count)
@@ -203,13 +207,12 @@ def _axes(old: Record, columns: int, averages: list[float]) -> Json | None:
     }
 
 
-def _target_slope(adjustment: Json, family: str) -> float:
-    """Of a group's value, on its link scale, in its level. An average of chances moves less than their log odds do."""
+def _mix_term(adjustment: Json, family: str) -> Json:
+    """What a group's level adds to its value, on the link scale. An average of chances moves less than log odds do."""
     if adjustment["link"] != "logit":
-        return 1.0
-    old, distribution = Record(adjustment), Record(adjustment["distribution"])
-    reach = np.sqrt(old.number("spread", least=0)) + 0.01
-    levels = old.number("centre") + reach * np.array([[-1], [1]])
+        return {"type": "mundlak means", "start": 0, "stop": 1}
+    distribution = Record(adjustment["distribution"])
+    levels = Record(adjustment).number("centre") + _SCORES[:, None]
     values = expit(levels + distribution.array("scores")) @ distribution.array("shares")
-    low, high = logit(values) if family == "binomial" else np.log(values)
-    return float((high - low) / (2 * reach))
+    heights = logit(np.minimum(values, 1 - 1e-15)) if family == "binomial" else np.log(values)
+    return {"type": "mix curve", "scores": _SCORES.tolist(), "heights": (heights - heights[len(heights) // 2]).tolist()}

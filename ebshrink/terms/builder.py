@@ -43,7 +43,7 @@ def fitting_order(groups: Attributes) -> Rows:
 
 
 def group_terms(groups: Attributes, wanted: Wanted) -> tuple[list[Term], list[Note]]:
-    """The shrunken terms that the groups share, with any trend in size last; and notes on those that were dropped."""
+    """The shrunken terms that the groups share, and notes on those that were dropped."""
     terms, notes = _learnable(groups, _levels(groups, wanted))
     if groups.places is not None:
         longest = int(np.bincount(groups.codes(groups.group)[groups.has_data]).max())

@@ -51,10 +51,14 @@ class MixAxes:
     axes: Array  # columns × axes
     between: Array  # the share of each axis's variance that lies between groups
     score: Array  # the direction, among the axes, in which rows score higher
+    reach: float = np.inf  # of the fitted groups along any axis; their slopes say nothing of a mix beyond it
 
     def __post_init__(self) -> None:
         check(self.axes.size == len(self.centres) * len(self.between), "the axes of the groups' mix do not match")
-        check(((self.between >= 0) & (self.between < 1)).all(), "the axes of the groups' mix are out of range")
+        check(
+            ((self.between >= 0) & (self.between < 1) & (self.reach >= 0)).all(),
+            "the axes of the groups' mix are out of range",
+        )
         object.__setattr__(self, "axes", self.axes.reshape(len(self.centres), len(self.between)))
 
     @classmethod
@@ -70,13 +74,15 @@ class MixAxes:
         # What sampling does not explain, kept off 0 by about its own standard error.
         excess = (observed - sampling + np.hypot(observed - sampling, sampling * np.sqrt(2 / len(gaps)))) / 2
         between = np.clip(excess / (1 - sampling), 0, 1 - 1e-6)
-        return cls(centres, axes, between, score / (np.linalg.norm(score) or 1.0))
+        found = cls(centres, axes, between, score / (np.linalg.norm(score) or 1.0))
+        return replace(found, reach=float(np.abs(found.mix(means, sizes)[:, 1:]).max(initial=0)))
 
     def mix(self, means: Array, sizes: Array) -> Array:
         """Each group's long-run mean in the direction of the score, and then along each axis."""
         with np.errstate(divide="ignore"):
             noise = (1 - self.between) / sizes[:, None]
         lasting = (means - self.centres) @ self.axes * self.between / np.maximum(self.between + noise, _NEGLIGIBLE)
+        lasting = np.clip(lasting, -self.reach, self.reach)
         return np.column_stack([lasting @ self.score, lasting])
 
 

@@ -106,9 +106,10 @@ def as_points(rows: CaseRows) -> CaseRows:
     An entry that averages several rows becomes two, one sd of the column to each side, on the regressions of its other
     numbers and its value. They have the same weighted sums and sums of products as the rows did.
     """
-    if rows.scatter is None or not (spread := rows.scatter[:, 0, 0] > _NO_SPREAD * rows.scatter[:, 0, 0].mean()).any():
+    if rows.scatter is None:
         return rows
-    spread &= rows.rows > 1
+    variance = rows.scatter[:, 0, 0].sum() / rows.weight.sum() + rows.numbers[:, 0].var()
+    spread = (rows.scatter[:, 0, 0] > _NO_SPREAD * variance * rows.weight) & (rows.rows > 1)
     reach = np.zeros(rows.scatter.shape[:2])
     reach[spread] = rows.scatter[spread, 0] / np.sqrt(rows.scatter[spread, 0, :1] * rows.weight[spread, None])
     left = rows.scatter - rows.weight[:, None, None] * reach[:, :, None] * reach[:, None]
