@@ -23,6 +23,7 @@ from ebshrink.methods.auto import shapes, size_trend
 from ebshrink.noise import arms, counts, measurements, variances
 from ebshrink.priors import outliers
 from ebshrink.priors.flexible import NO_WEIGHT
+from ebshrink.terms import size
 
 LEAST_DRAWS, LEAST_GROUPS = 30, 2000  # in all the draws of a table
 TABLES = SCENARIOS | SPECIAL_CASES
@@ -75,9 +76,9 @@ OF_THE_NOISE = {
     "arms' shrunken rates": (arms, "BORROWED_EVENTS", 0.5, "rare_arms_difference"),
 }
 OF_THE_PRIOR = {
-    "size trend": (auto, "FREEDOM_FOR_TREND", NEVER, "size_matters_with_a_covariate"),
-    "waves in the trend": (size_trend, "_WAVE_HEIGHTS", 1e-3, "size_matters_with_a_covariate"),
-    "no trend in few groups": (auto, "FREEDOM_FOR_TREND", ALWAYS, "ten_studies"),
+    "size trend": (size, "_FREEDOM_FOR_TREND", NEVER, "size_matters_with_a_covariate"),
+    "waves in the trend": (size, "_WAVE_HEIGHTS", 1e-3, "size_matters_with_a_covariate"),
+    "no trend in few groups": (size, "_FREEDOM_FOR_TREND", ALWAYS, "ten_studies"),
     "spread's slope in size": (size_trend, "_STEEPEST_SLOPE", 0, "small_groups_differ"),
     "usual slope": (size_trend, "USUAL_SLOPE", 0, "small_groups_differ"),
     "uncertainty in that slope": (shapes, "with_uncertain_slope", lambda nodes, _: nodes, "single_heavy_tailed_rows"),

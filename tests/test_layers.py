@@ -9,7 +9,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "ebshrink"
 LAYERS = [
     *("errors", "notes", "options", "settings", "examples", "progress", "processes"),
-    *("numerics", "likelihoods", "priors", "noise", "methods", "latent", "terms", "models", "posterior"),
+    *("numerics", "likelihoods", "priors", "noise", "latent", "terms", "methods", "models", "posterior"),
     *("wording", "tables", "io", "reduce", "pipeline", "stored", "diagnostics", "report"),
     *("show", "arrays", "result", "api", "sklearn", "cli", "__main__"),
 ]

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from ebshrink.methods.auto import AutoPrior
-from ebshrink.methods.auto.size_trend import SPREAD_COLUMNS, TREND_COLUMNS, PrecisionTrend, SizeRange
+from ebshrink.methods.auto.size_trend import SPREAD_COLUMNS, PrecisionTrend
 from ebshrink.methods.james_stein import Proportional, Unshrunk
 from ebshrink.priors.mixture import Blend, Mixture, Nodes, Part, Prior
 from ebshrink.priors.outliers import CountOutliers, SkewDiscountedOutliers
 from ebshrink.priors.rule import Rule
 from ebshrink.stored.guarded_net import GuardedNet
 from ebshrink.stored.record import Json, Record, covariances, expect, triangles, without_defaults
+from ebshrink.terms.size import TREND_COLUMNS, SizeRange
 
 _UNEVEN = "its arrays do not match each other"
 

@@ -7,21 +7,61 @@ import numpy as np
 
 from ebshrink.latent.blocks import Dense
 from ebshrink.latent.prediction import KeptEffects, NewRows
-from ebshrink.methods.auto.size_trend import SizeRange
 from ebshrink.numerics.codes import sum_by
 from ebshrink.numerics.interpolation import ramp
+from ebshrink.numerics.ordering import quantile
 from ebshrink.numerics.types import Array
 from ebshrink.terms.base import Attributes, FittedTerm, Term, check
 
+_WAVES = np.arange(2, 6)  # half-periods over the range of sizes; the straight line stands in for the first
+_WAVE_HEIGHTS = (1.5 / (_WAVES - 0.5)) ** 2 / 2
+TREND_COLUMNS = 1 + len(_WAVES)
+_NO_SIZE = 1e-300
+_TRIMMED = 0.02  # of the groups at each end, and at least one, so that extreme sizes do not stretch the curve
 # The trend fades in over these numbers of groups beyond the coefficients, and over these ranges of log size.
-FREEDOM_FOR_TREND, _LOG_RANGE_FOR_TREND = (5, 15), (0.05, 0.5)
+_FREEDOM_FOR_TREND, _LOG_RANGE_FOR_TREND = (5, 15), (0.05, 0.5)
+
+
+@dataclass(frozen=True)
+class SizeRange:
+    """Log size, standardised, and held level beyond the sizes that a trend was learned on."""
+
+    middle: float
+    unit: float
+    lowest: float
+    highest: float
+
+    @classmethod
+    def over(cls, size: Array) -> "SizeRange | None":
+        """None when the sizes are unknown or hardly differ."""
+        log_size = np.log(size[size > 0])
+        if len(log_size) < len(size) / 2:
+            return None
+        trimmed = min(max(_TRIMMED, 1 / max(len(log_size) - 1, 1)), 0.5)
+        lowest, highest = quantile(log_size, trimmed, 1 - trimmed)
+        if highest - lowest < 1e-3:
+            return None
+        log_size = np.clip(log_size, lowest, highest)
+        return cls(float(log_size.mean()), float(log_size.std()), lowest, highest)
+
+    def columns(self, size: Array) -> Array:
+        """A straight line and a few waves.
+
+        The waves fade like the cosine basis of a smoothing spline (Demmler and Reinsch 1975), so one prior variance
+        suits all the columns.
+        """
+        log_size = np.where(np.isnan(size), self.middle, np.log(np.maximum(size, _NO_SIZE)))
+        log_size = log_size.clip(self.lowest, self.highest)
+        along = (log_size - self.lowest) / (self.highest - self.lowest)
+        waves = np.cos(np.pi * along[:, None] * _WAVES) * _WAVE_HEIGHTS
+        return np.column_stack([(log_size - self.middle) / self.unit, waves])
 
 
 def trend_strength(sizes: SizeRange | None, freedom: int) -> float:
     """From 0 to 1: how far there are enough groups, of different enough sizes, to learn a trend from."""
     if sizes is None:
         return 0.0
-    return ramp(freedom, *FREEDOM_FOR_TREND) * ramp(sizes.highest - sizes.lowest, *_LOG_RANGE_FOR_TREND)
+    return ramp(freedom, *_FREEDOM_FOR_TREND) * ramp(sizes.highest - sizes.lowest, *_LOG_RANGE_FOR_TREND)
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,10 @@ import numpy as np
 from ebshrink.likelihoods.normal import Normal
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.methods.auto import shapes
-from ebshrink.methods.auto.size_trend import PrecisionTrend, SizeRange, trending_nodes
+from ebshrink.methods.auto.size_trend import PrecisionTrend, trending_nodes
 from ebshrink.methods.result import MethodResult
 from ebshrink.notes import Note
 from ebshrink.numerics.distributions import moments
-from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.types import Array
 from ebshrink.priors.conjugate import FLAT_VARIANCE, ROUGH, nodes, with_estimated_noise
 from ebshrink.priors.flexible import bin_groups
@@ -23,9 +22,8 @@ from ebshrink.priors.mixture import Nodes, Part, Prior, pooled_coefficients
 from ebshrink.priors.outliers import CountOutliers, SkewDiscountedOutliers, outlier_component, robust_weights, weighted
 from ebshrink.priors.rule import Components, Point, Rule
 from ebshrink.settings import Settings
+from ebshrink.terms.size import SizeRange, trend_strength
 
-FREEDOM_FOR_TREND = (5, 15)
-_LOG_SIZE_RANGE_FOR_TREND = (0.05, 0.5)
 _PLAIN_EVIDENCE = 3.0  # standard errors of the total
 _MOST_MOVE = 1.0  # of a group's own standard error, so that a correction for noisy groups spares precise ones
 
@@ -74,10 +72,8 @@ def fit(sample: Sample, settings: Settings) -> MethodResult:
     """Fit each shape, and weight it by how well it predicts groups that it has not seen."""
     sample.require_freedom(3, "auto")
     follows_size = settings.target is None and (sample.parameters or sample.base_variance is not None)
-    sizes, strength = SizeRange.over(sample.size) if follows_size else None, 0.0
-    if sizes:
-        strength = ramp(sample.freedom, *FREEDOM_FOR_TREND)
-        strength *= ramp(sizes.highest - sizes.lowest, *_LOG_SIZE_RANGE_FOR_TREND)
+    sizes = SizeRange.over(sample.size) if follows_size else None
+    strength = trend_strength(sizes, sample.freedom)
     prior, named_shares = _blended_prior(sample, sizes if strength else None, strength)
     coefficients, covariance = pooled_coefficients(*prior.for_estimates, terms=sample.parameters)
     coefficients[:1] += prior.benchmark_shift

@@ -11,18 +11,14 @@ import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.mixture_weights import normalise
-from ebshrink.numerics.ordering import median, quantile, weighted_quantile
+from ebshrink.numerics.ordering import median, weighted_quantile
 from ebshrink.numerics.types import Array
 from ebshrink.priors.conjugate import ROUGH, TargetRegression, log_hyperprior, nodes
 from ebshrink.priors.mixture import Nodes
+from ebshrink.terms.size import TREND_COLUMNS, SizeRange
 
-_WAVES = np.arange(2, 6)  # half-periods over the range of sizes; the straight line stands in for the first
-_WAVE_HEIGHTS = (1.5 / (_WAVES - 0.5)) ** 2 / 2
-_NO_SIZE = 1e-300
-TREND_COLUMNS = 1 + len(_WAVES)
 SPREAD_COLUMNS = 2
 _EXTREME_VARIANCE = 100.0  # times the upper quartile
-_TRIMMED = 0.02  # of the groups at each end, and at least one, so that extreme sizes do not stretch the curve
 
 _PRIOR_VARIANCES = np.geomspace(1e-5, 1e7, 60)  # of the curve's coefficients, in units of the slope's sampling variance
 # Their hyperprior is flat in this power of the variance near 0, and turns down at this multiple of the data's variance.
@@ -35,41 +31,6 @@ _DIFFERENCE = 0.01
 _STENCIL = _DIFFERENCE * np.array([[-1], [0], [1]])
 _MOST_STEPS = 30
 _SLACK = 0.5  # for fits that only set the ridge and start the others
-
-
-@dataclass(frozen=True)
-class SizeRange:
-    """Log size, standardised, and held level beyond the sizes that a trend was learned on."""
-
-    middle: float
-    unit: float
-    lowest: float
-    highest: float
-
-    @classmethod
-    def over(cls, size: Array) -> "SizeRange | None":
-        """None when the sizes are unknown or hardly differ."""
-        log_size = np.log(size[size > 0])
-        if len(log_size) < len(size) / 2:
-            return None
-        trimmed = min(max(_TRIMMED, 1 / max(len(log_size) - 1, 1)), 0.5)
-        lowest, highest = quantile(log_size, trimmed, 1 - trimmed)
-        if highest - lowest < 1e-3:
-            return None
-        log_size = np.clip(log_size, lowest, highest)
-        return cls(float(log_size.mean()), float(log_size.std()), lowest, highest)
-
-    def columns(self, size: Array) -> Array:
-        """A straight line and a few waves.
-
-        The waves fade like the cosine basis of a smoothing spline (Demmler and Reinsch 1975), so one prior variance
-        suits all the columns.
-        """
-        log_size = np.where(np.isnan(size), self.middle, np.log(np.maximum(size, _NO_SIZE)))
-        log_size = log_size.clip(self.lowest, self.highest)
-        along = (log_size - self.lowest) / (self.highest - self.lowest)
-        waves = np.cos(np.pi * along[:, None] * _WAVES) * _WAVE_HEIGHTS
-        return np.column_stack([(log_size - self.middle) / self.unit, waves])
 
 
 @dataclass(frozen=True)
