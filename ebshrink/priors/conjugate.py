@@ -270,7 +270,7 @@ def nodes(
 
     def log_density(positions: Array) -> Array:
         log_spreads, jacobian = stretched(positions)
-        log_prior = log_hyperprior(log_spreads, power, knee) + np.log(jacobian)
+        log_prior = _log_hyperprior(log_spreads, power, knee) + np.log(jacobian)
         return regression(np.exp(log_spreads)).restricted_log_likelihood + log_prior
 
     ends = low - np.log(depth / power), min(wide, high + np.log(max(wide - high, 1)))
@@ -283,7 +283,7 @@ def nodes(
 
 def under_flat_sd(posterior: Nodes, sample: Sample) -> Nodes:
     """Flat-variance nodes, reweighted to the flat-sd hyperprior, which shrinks a little more."""
-    change = log_hyperprior(np.log(posterior.spreads), FLAT_SD - FLAT_VARIANCE, _knee(sample))
+    change = _log_hyperprior(np.log(posterior.spreads), FLAT_SD - FLAT_VARIANCE, _knee(sample))
     return replace(posterior, weights=normalise(np.log(posterior.weights) + change)[0])
 
 
@@ -298,7 +298,7 @@ def thinned(posterior: Nodes, sample: Sample) -> Nodes:
     return Nodes(weights, floor * np.expm1(chosen), coefficients, covariance, posterior.spread_slopes, noise=noise)
 
 
-def log_hyperprior(log_spreads: Array, power: float, knee: float) -> Array:
+def _log_hyperprior(log_spreads: Array, power: float, knee: float) -> Array:
     """The density of log spread. With v = spread/e^knee, that of v is 1/(1 + v)², or half-Cauchy in √v."""
     log_density: Array = power * (log_spreads - 2 * np.logaddexp(0, log_spreads - knee))
     return log_density

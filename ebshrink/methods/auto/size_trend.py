@@ -10,19 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.ordering import median, weighted_quantile
 from ebshrink.numerics.types import Array
-from ebshrink.priors.conjugate import ROUGH, TargetRegression, log_hyperprior, nodes
+from ebshrink.priors.conjugate import ROUGH, TargetRegression, nodes
 from ebshrink.priors.mixture import Nodes
+from ebshrink.priors.ridge import ridge_variance
 from ebshrink.terms.size import TREND_COLUMNS, SizeRange
 
 SPREAD_COLUMNS = 2
 _EXTREME_VARIANCE = 100.0  # times the upper quartile
 
-_PRIOR_VARIANCES = np.geomspace(1e-5, 1e7, 60)  # of the curve's coefficients, in units of the slope's sampling variance
-# Their hyperprior is flat in this power of the variance near 0, and turns down at this multiple of the data's variance.
-_HYPERPRIOR_POWER, _BROAD = 0.25, 10.0
 # Small groups usually differ more among themselves than large ones do. Over 25 public data sets, the slope of log
 # spread in standardised log size had about this mean and sd.
 USUAL_SLOPE, SLOPE_SD = -0.25, 0.5
@@ -109,27 +106,20 @@ def with_uncertain_slope(posterior: Nodes, in_size: SpreadSlope) -> Nodes:
 
 
 def _choose_ridge(sample: Sample, spread: float, in_size: float, strength: float) -> tuple[Array, Array]:
-    """The prior precision of each coefficient, by empirical Bayes on the unpenalised curve; and the shrunken curve.
-
-    The prior variance has the same hyperprior as a shared term's. It is taken at the posterior mean of its logarithm,
-    which unlike the mode cannot jump.
-    """
+    """The prior precision of each coefficient, by empirical Bayes on the unpenalised curve; and the shrunken curve."""
     if not takes_curve(sample):
         return np.zeros(sample.parameters), TargetRegression(sample, slack=_SLACK)(np.array([spread])).coefficients[0]
     curve = slice(-TREND_COLUMNS, None)
     penalised = np.arange(sample.parameters) >= sample.parameters - TREND_COLUMNS
     data = sample.likelihood
-    total = spread / float(data.spread_at(np.array(sample.pooled_centre), np.ones(()))) + median(sample.linked.variance)
-    faint = 1e-3 * penalised / total
+    link_spread = spread / float(data.spread_at(np.array(sample.pooled_centre), np.ones(())))
+    faint = 1e-3 * penalised / (link_spread + median(sample.linked.variance))
     regression = TargetRegression(sample, sample.spread_factors(slopes(in_size)), ridge=faint, slack=_SLACK)
     (free,), (covariance,), *_ = regression(np.array([spread]))
     variances, axes = np.linalg.eigh(covariance[curve, curve])
-    squares = (free[curve] @ axes) ** 2 / variances
-    candidates = _PRIOR_VARIANCES / (axes[0] ** 2 @ (1 / np.abs(variances)))
-    ratios, logs = candidates[:, None] / np.abs(variances), np.log(candidates)
-    log_likelihood = (squares * ratios / (1 + ratios) - np.log1p(ratios)).sum(axis=1) / 2
-    log_prior = log_hyperprior(logs, _HYPERPRIOR_POWER, np.log(min(_BROAD * total, data.link_unit**2)))
-    ridge = penalised / (strength**2 * np.exp(normalise(log_likelihood + log_prior)[0] @ logs))
+    information = 1 / np.abs(variances)
+    left = link_spread + min(median(sample.linked.variance), data.link_unit**2) / 4
+    ridge = penalised / (strength**2 * ridge_variance(free[curve] @ axes * information, information, left))
     return ridge, np.linalg.solve(np.eye(len(ridge)) + covariance * ridge, free)
 
 
