@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ebshrink.examples import example
     from ebshrink.result import Fit, Model
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Fit", "InputError", "Model", "compare", "example", "fit", "james_stein", "load", "risk", "sure"]
 
 # Names load on first use, so that `ebshrink --help` imports neither pandas nor scipy.

@@ -33,7 +33,10 @@ def too_few_groups(reason: str) -> str:
 def unknown_noise(constant: bool) -> str:
     if constant:
         return "The values do not vary within any group, so the noise cannot be estimated; give --sigma."
-    return "With one row in each group (and period, with --time) the noise cannot be estimated; give --sigma or --se."
+    return (
+        "With one row in each group (and period, with --time; or two rows, with --slope) the noise cannot be "
+        "estimated; give --sigma or --se."
+    )
 
 
 def unlike_sizes(fitted: float, new: float) -> str:

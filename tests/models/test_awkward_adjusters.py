@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy.special import expit
 
 import ebshrink
 from ebshrink import InputError
@@ -173,3 +174,25 @@ def test_whole_numbers_that_label_classes_or_raters_get_no_slope(engine):
     assert [each["term"] for each in fit.summary["adjustment"]["coefficients"]] == ["age"]
     assert [each["term"] for each in fit.summary["adjustment"]["shrunken"]] == ["room", "nurseId"]
     assert fit.summary["note_codes"].count("numbers_taken_for_labels") == 2
+
+
+@pytest.mark.parametrize("seed", range(12, 22))
+def test_two_outcomes_a_group_from_a_few_raters_do_not_run_away(seed):
+    random, group = np.random.default_rng(seed), np.repeat(np.arange(25), 2)
+    own, leniency, rater = random.normal(0, 0.5, 25), random.normal(0, 0.5, 8), random.integers(8, size=50)
+    rows = pd.DataFrame({"g": group, "r": rater, "y": 1 * (random.random(50) < expit(own[group] + leniency[rater]))})
+    table = ebshrink.fit(rows, group="g", value="y", adjust_factor="r").table
+    truth = expit(own[:, None] + leniency[rater]).mean(axis=1)
+    assert np.mean((table["estimate"] - truth) ** 2) < np.mean((table["raw"] - truth) ** 2)
+
+
+@pytest.mark.parametrize(
+    "options", [{"adjust": "x"}, {"adjust_factor": "r"}, {"within": "p"}, {"time": "t", "ahead": 2}]
+)
+def test_a_table_with_no_events_predicts_next_to_none(options):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({name: random.integers(top, size=600) for name, top in (("g", 30), ("t", 4), ("r", 3))})
+    rows = rows.assign(p=rows["g"] % 5, x=random.normal(size=600), n=3, y=0)
+    fit = ebshrink.fit(rows, group="g", successes="y", trials="n", **options)
+    later = fit.predict(rows.assign(t=rows["t"] + 4, r=rows["r"] + 3 * (rows.index % 2)))
+    assert max(fit.table["estimate"].max(), later["estimate"].max()) < 10 / rows["n"].sum()

@@ -10,16 +10,19 @@ import ebshrink
 from tests.methods.samples import assert_same, table_of
 
 STORED = Path(__file__).parents[1] / "stored"
-NEW_DATA = {"version_1": STORED / "new_groups.csv", "version_2": STORED / "new_rows.csv"}
 every_fixture = pytest.mark.parametrize(
     "path", sorted(STORED.glob("version_*/*.json")), ids=lambda path: f"{path.parent.name}-{path.stem}"
 )
 
 
+def new_data(path):
+    return STORED / ("new_groups.csv" if path.parent.name == "version_1" else "new_rows.csv")
+
+
 @every_fixture
 def test_every_released_format_still_predicts_the_same(path):
     """These files are what users hold. They are never regenerated."""
-    found = ebshrink.load(path).predict(NEW_DATA[path.parent.name])
+    found = ebshrink.load(path).predict(new_data(path))
     expected = pd.read_csv(path.with_suffix(".csv"))
     assert_same(found, expected, within=1e-3)
     assert list(found.columns) == list(expected.columns)
@@ -27,7 +30,7 @@ def test_every_released_format_still_predicts_the_same(path):
 
 @every_fixture
 def test_an_old_model_is_saved_again_whole(path, tmp_path):
-    model, new = ebshrink.load(path), NEW_DATA[path.parent.name]
+    model, new = ebshrink.load(path), new_data(path)
     model.save(tmp_path / "again.json")
     again = ebshrink.load(tmp_path / "again.json").predict(new)
     pd.testing.assert_frame_equal(again, model.predict(new), check_exact=True)

@@ -145,3 +145,13 @@ def test_a_stratum_that_cannot_be_fitted_shows_no_means_as_slopes(tmp_path):
 def test_what_has_no_slope_is_refused(change, options, words):
     with pytest.raises(ebshrink.InputError, match=words):
         ebshrink.fit(shops()[0].eval(change), **options)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_column_that_is_constant_within_each_class(seed):
+    random = np.random.default_rng(seed)
+    room = random.integers(160, size=800)
+    x = random.normal(size=160)[room]
+    y = x / 2 + random.normal(size=160)[room] + random.normal(size=800)
+    table = ebshrink.fit(pd.DataFrame({"g": room // 4, "c": room, "x": x, "y": y}), **SLOPE, adjust_factor="c").table
+    assert_allclose(table["estimate"].mean(), 0.5, atol=0.35)  # three standard errors
