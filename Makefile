@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 INSTALLED_FOR_DEVELOPMENT := $(VENV)/.installed-$(EXTRAS)
 
-.PHONY: demo test lint reports bench accuracy reference cli-reference
+.PHONY: demo test test-quick lint reports bench accuracy reference cli-reference
 
 demo: $(INSTALLED)
 	mkdir -p demo
@@ -17,6 +17,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED_FOR_DEVELOPMENT)
 	$(BIN)/python -m pytest -q -ra --numprocesses auto --maxprocesses 4
+
+test-quick: $(INSTALLED_FOR_DEVELOPMENT)
+	$(BIN)/python -m pytest -q -m "not slow" --numprocesses auto --maxprocesses 4
 
 lint: $(INSTALLED_FOR_DEVELOPMENT)
 	$(BIN)/ruff check .

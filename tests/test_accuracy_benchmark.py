@@ -14,6 +14,8 @@ from benchmarks.accuracy.scenarios import SCENARIOS
 from benchmarks.accuracy.structure import STRUCTURE
 from benchmarks.accuracy.weak_spots import WEAK_SPOTS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):

@@ -18,6 +18,8 @@ from ebshrink import processes
 from ebshrink.cli.main import run
 from ebshrink.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 STRATA = 4
 TIME_LIMIT = 60  # seconds, for a program that takes a few
 OPTIONS = {

@@ -13,6 +13,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = [sys.executable, "-m", "ebshrink"]
 MANY_ROWS = "id,estimate,se\n" + "".join(f"g{row},{row % 97 / 7},1\n" for row in range(20_000))
 

@@ -16,6 +16,8 @@ from ebshrink.io import sources
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.tables.formulas import NEEDS_GUARD
 
+pytestmark = pytest.mark.slow
+
 SEEDED = settings(derandomize=True, database=None, deadline=None)
 CASES = sorted(path.read_bytes() for path in (Path(__file__).parents[1] / "cases").glob("*.csv"))
 

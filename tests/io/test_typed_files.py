@@ -21,6 +21,8 @@ from ebshrink.errors import InputError
 from ebshrink.io import parquet, streaming
 from ebshrink.io.writing import write_table
 
+pytestmark = pytest.mark.slow
+
 ROWS = {"g": list("aabbcc"), "x": [1.0, 3, 4, 6, 8, 12]}
 
 

@@ -5,6 +5,8 @@ import pytest
 from benchmarks import calibration
 from benchmarks.calibration import CHANCES, HARD_CASES, METHODS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("method", "least"), [("js+", 0.93), ("hb", 0.93), ("hb, flat-sd", 0.91)])
 @pytest.mark.parametrize("groups", [6, 20, 200])

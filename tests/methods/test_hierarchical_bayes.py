@@ -7,6 +7,8 @@ from scipy import linalg, special, stats
 
 from tests.methods.samples import counts, estimates, table_of
 
+pytestmark = pytest.mark.slow
+
 
 def mean_zeta(m, squares):
     return (m - 2) / squares * special.gammainc(m / 2, squares / 2) / special.gammainc(m / 2 - 1, squares / 2)

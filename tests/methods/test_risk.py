@@ -9,6 +9,8 @@ from scipy import integrate, special, stats
 import ebshrink
 from tests.methods.samples import METHODS, ROLES, TARGETS, Table, counts, estimates, table_of
 
+pytestmark = pytest.mark.slow
+
 WITH_SURE = ["raw", "zeta", "tau2", "js", "js+", "hb", "flat-sd"]
 SURE_TARGETS = {"zero": {"target": "zero"}} | {name: TARGETS[name] for name in ("mean", "column", "regression")}
 

@@ -13,6 +13,8 @@ from scipy.special import expit
 
 import ebshrink
 
+pytestmark = pytest.mark.slow
+
 LARGEST_JUMP = 0.1  # sds; the fits stop within about 0.05 of their optimum
 
 

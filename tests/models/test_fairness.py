@@ -8,6 +8,8 @@ from scipy.special import expit, logit
 import ebshrink
 from tests.models.case_mix_tables import OPTIONS, coverage, patients, ratings, slope
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_sorting_biases_neither_the_slopes_nor_the_groups(binary):

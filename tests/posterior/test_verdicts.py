@@ -15,6 +15,8 @@ import ebshrink
 from benchmarks import verdicts
 from tests.methods.samples import ROLES, counts, estimates, every_likelihood, every_method, table_of
 
+pytestmark = pytest.mark.slow
+
 REFERENCE = Path(__file__).parents[1] / "reference"
 
 

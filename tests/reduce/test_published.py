@@ -15,6 +15,8 @@ import ebshrink
 from ebshrink.errors import InputError
 from ebshrink.reduce.roles import LISTS
 
+pytestmark = pytest.mark.slow
+
 PUBLISHED = Path(__file__).parents[1] / "cases" / "published"
 ARMS = "--group experiment --arm variant"
 ADJUSTED = "--group clinic --value stay --adjust age --adjust admission --method eb"

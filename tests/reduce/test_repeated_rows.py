@@ -10,6 +10,8 @@ from ebshrink.errors import InputError
 from ebshrink.notes import Note
 from ebshrink.reduce import repeats
 
+pytestmark = pytest.mark.slow
+
 ROWS = {"group": "test", "arm": "arm", "control": "A", "value": "y"}
 COUNTS = {"group": "test", "successes": "y", "trials": "n"}
 BY_ARM = COUNTS | {"arm": "arm", "control": "A"}

@@ -13,6 +13,8 @@ from ebshrink.report.report import write_report
 from ebshrink.report.view import View
 from ebshrink.wording import trust
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def first_screen(tmp_path):

@@ -19,6 +19,8 @@ from ebshrink.report.plots import save_figure, view_figure
 from ebshrink.report.view import View
 from ebshrink.show.plots import comparison_figure, risk_figure
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def batters():

@@ -15,6 +15,8 @@ from ebshrink.examples import EXAMPLES
 from ebshrink.report.report import recipe, write_report
 from ebshrink.settings import METHOD_NAMES
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 ESTIMATES = {"group": "site", "value": "estimate", "se": "se"}
 

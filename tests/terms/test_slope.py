@@ -11,6 +11,8 @@ from scipy.special import expit
 import ebshrink
 from tests.models.case_mix_tables import coverage
 
+pytestmark = pytest.mark.slow
+
 SLOPE = {"group": "g", "value": "y", "slope": "x"}
 NUMBERS = ["n", "raw", "raw_se", "estimate", "sd"]
 
