@@ -13,7 +13,7 @@ import pandas as pd
 from benchmarks.accuracy.leagues import LEAGUES, score, score_draw
 from benchmarks.accuracy.problem import Draw
 from benchmarks.markdown import print_table
-from ebshrink.latent import groups
+from ebshrink.latent import groups, tails
 from ebshrink.models import rows
 from ebshrink.terms import builder, periods, size
 
@@ -83,6 +83,12 @@ def classes(random):
     return _rows(random, cells, 10, adjust_factor="room")
 
 
+def a_few_move(random):
+    cells = _grid(group=60, period=10)
+    moved = (cells["group"] < 3) & (cells["period"] > 6)
+    return _rows(random, cells.assign(truth=random.normal(0, 0.5, 60)[cells["group"]] + 3 * moved), 4, time="period")
+
+
 def one_typo(random):
     (data, truth), options = easy_rows(random)
     data.loc[0, "value"] = 9999
@@ -93,6 +99,7 @@ def one_typo(random):
 ABLATIONS = {
     "evidence for any structure": (groups, "shrink_variances_by_loo_evidence", lambda fit: fit, idle_periods),
     "robust weights on groups": (groups, "_FAR", 1e9, far_child),
+    "heavy tails on the terms": (tails, "_LEAST_SQUARE", np.inf, a_few_move),
     "trend in size": (size.SizeTrend, "over", lambda _: None, large_children_do_better),
     "parents' periods carry over": (periods, "_persistence", lambda *_: 0.0, parents_good_periods),
     "Mundlak's means among rows": (rows.RowTable, "mix_of_columns", lambda _: None, easy_rows),

@@ -15,6 +15,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ebshrink.latent.tails import widening
 from ebshrink.numerics.codes import level_sums, lies_within
 from ebshrink.numerics.types import Array, Rows
 
@@ -84,7 +85,7 @@ class Block(ABC):
 
     def penalty(self, parameters: Array, effects: Array) -> float:
         """uᵀQu."""
-        return float(effects @ effects / parameters[0])
+        return float(effects @ (self.precision(parameters) * effects))
 
     def scores(self, parameters: Array, mean: Array, variance: BlockVariance, noise: float) -> tuple[Array, Array]:
         """The score of each log parameter, and the effects' squared size over their effective degrees of freedom.
@@ -96,6 +97,10 @@ class Block(ABC):
     def variates(self, parameters: Array, mean: Array) -> list[Array]:
         """(∂V/∂log parameter) Py for each of those parameters."""
         return []
+
+    def widened(self, parameters: Array, mean: Array, variance: BlockVariance, symmetry: float) -> tuple[Self, float]:
+        """The block with more prior variance for its far effects, and how far that moves them. σ² must be 1."""
+        return self, 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +156,7 @@ class Indexed(Block):
     codes: Rows
     loading: Array | None = None
     ceiling: float = np.inf  # on the variance
+    extra: Array | float = 0.0  # each level's, beside that variance
 
     @cached_property
     def size(self) -> int:
@@ -177,20 +183,30 @@ class Indexed(Block):
     def parameters(self, variance: Parameter) -> list[Parameter]:
         return [variance._replace(highest=min(variance.highest, max(self.ceiling, variance.lowest)))]
 
+    def precision(self, parameters: Array) -> Array:
+        return np.ones(self.size) / (max(parameters[0], TINY) + self.extra)
+
     def scores(self, parameters: Array, mean: Array, variance: BlockVariance, noise: float) -> tuple[Array, Array]:
         """The score is half of the squared size less the degrees of freedom (Harville 1977)."""
-        squares, df = self.penalty(parameters, mean) / noise, float(np.sum(1 - variance.diagonal / parameters[0]))
+        precision = self.precision(parameters)
+        share = parameters[0] * precision
+        squares, df = share @ (precision * mean**2) / noise, share @ (1 - precision * variance.diagonal)
         return np.array([(squares - df) / 2]), np.array([squares / max(df, TINY)])
 
     def variates(self, parameters: Array, mean: Array) -> list[Array]:
         """For a variance, that is the block's part of the fit."""
-        return [self.expand(mean)]
+        return [self.expand(mean * parameters[0] * self.precision(parameters))]
+
+    def widened(self, parameters: Array, mean: Array, variance: BlockVariance, symmetry: float) -> tuple[Self, float]:
+        prior = 1 / self.precision(parameters)
+        extra, moved = widening(mean, variance.diagonal, prior, self.extra + np.zeros(self.size), symmetry)
+        return replace(self, extra=extra), moved
 
     def simulate(self, parameters: Array, normals: Normals) -> Array:
         """A level's random number comes from its members', so that the labels of the levels do not matter."""
         members = np.maximum(np.bincount(self.codes), 1)
         sums = level_sums(normals.for_observations(), self.codes, self.size)
-        return self.expand(sums * np.sqrt(parameters[0] / members))
+        return self.expand(sums * np.sqrt((parameters[0] + self.extra) / members))
 
 
 @dataclass(frozen=True, eq=False)
@@ -266,6 +282,12 @@ class MixedModel:
     @cached_property
     def nesting(self) -> Nesting:
         return Nesting.of(dict(enumerate(self.blocks)))
+
+    def with_priors(self, blocks: Sequence[Block]) -> "MixedModel":
+        """The model with these blocks, which have the same designs as its own, and so the same nesting."""
+        model = replace(self, blocks=tuple(blocks))
+        vars(model)["nesting"] = self.nesting
+        return model
 
     @property
     def fixed_size(self) -> int:

@@ -133,6 +133,7 @@ class GroupFit:
             tolerance=MODE_TOLERANCE * slack if power else _REML_TOLERANCE,
             refresh=refresh,
             solver=solver_for(model, groups),
+            symmetry=sites.likelihood.symmetry if sites.robust and start is None else None,
         )
         return cls(shrink_variances_by_loo_evidence(fit) if power == FOR_ESTIMATES else fit, sites, power)
 

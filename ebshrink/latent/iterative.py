@@ -7,7 +7,8 @@ and close where the loops are long or many. The shortest loop, two levels that m
 """
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from copy import copy
+from functools import cache, partial
 from itertools import combinations, product
 
 import numpy as np
@@ -47,7 +48,7 @@ def solver_for(model: MixedModel, observations: int, *, exact: bool = True) -> S
 
 
 def iterative_solver(model: MixedModel) -> SolverType:
-    """It serves every model with these levels, whatever its dense columns."""
+    """It serves every model with these levels, whatever its dense columns and its priors."""
     return partial(IterativeSolver, propagation=Propagation(model))
 
 
@@ -55,7 +56,7 @@ class IterativeSolver(Solver):
     """The tree is eliminated, the crossed blocks are found by conjugate gradients, and the dense columns come last."""
 
     def __init__(self, model: MixedModel, weights: Array, parameters: Parameters, propagation: "Propagation") -> None:
-        self._weights, self._parameters, self._propagation = weights, parameters, propagation
+        self._weights, self._parameters, self._propagation = weights, parameters, propagation.under(model)
         self._dense, self._levels = Stack(model, model.nesting.dense), _CrossedSolver(model, weights, parameters)
         columns = self._dense.expand(np.eye(self._dense.size), len(weights))
         self._absorbed = self._levels.smooth(columns)  # how much of each column the other blocks take up
@@ -168,9 +169,17 @@ class Propagation:
     def __init__(self, model: MixedModel) -> None:
         self._blocks = {at: block for at, block in enumerate(model.blocks) if at not in model.nesting.dense}
         self._indexed = _indexed(model, list(self._blocks))
+        self._known_meetings = cache(self._find_meetings)
         self._nestings = [model.nesting]
         while left := self._nestings[-1].crossed:
             self._nestings.append(Nesting.of({at: self._blocks[at] for at in left}))
+
+    def under(self, model: MixedModel) -> "Propagation":
+        """The same, with this model's priors."""
+        other = copy(self)
+        other._blocks = {at: model.blocks[at] for at in self._blocks}
+        other._indexed = _indexed(model, list(self._blocks))
+        return other
 
     def trees(self, weights: Array, parameters: Parameters) -> tuple[list[TreeSolver], Array, dict[int, BlockVariance]]:
         """Each tree with the others as noise; its variance at each observation, left out; and the blocks' variances."""
@@ -189,7 +198,7 @@ class Propagation:
         """Those of all but the dense blocks, were those known."""
         _, left_out, variances = self.trees(weights, parameters)
         total = left_out.sum(axis=0)
-        for _, ((tree, at), meetings) in product(range(_CORRECTIONS), self._meetings.items()):
+        for _, ((tree, at), meetings) in product(range(_CORRECTIONS), self._known_meetings().items()):
             inflation = 1 + weights * (total - left_out[tree])
             for other, pairs in meetings:
                 block = self._indexed[other]
@@ -201,8 +210,7 @@ class Propagation:
     def _solver(self, tree: int, weights: Array, parameters: Parameters) -> TreeSolver:
         return TreeSolver(self._blocks, self._nestings[tree], weights, parameters.blocks)
 
-    @cached_property
-    def _meetings(self) -> dict[tuple[int, int], list[tuple[int, Rows]]]:
+    def _find_meetings(self) -> dict[tuple[int, int], list[tuple[int, Rows]]]:
         """For a tree's block, each block of another tree whose levels it meets twice, with a code for each pair."""
         places = [(tree, at) for tree, nesting in enumerate(self._nestings) for at in nesting.tiers]
         meetings: dict[tuple[int, int], list[tuple[int, Rows]]] = {}

@@ -30,6 +30,9 @@ _LEAST_COLUMN_VARIANCE = 0.01  # a column that varies less than this is not expe
 _SETTLED = 0.1  # an sd of a log variance that adds under 1% to any posterior variance
 _WIDEST_LOG_SD = 1.5  # of a variance, beyond which the normal approximation says more than it knows
 _OPTIMISM = 0.5  # what fitting a parameter adds to a log-likelihood, on average, when it is not needed
+# A far effect lowers the variance that makes it look far, so left to settle it could tip either way. A fixed number of
+# steps is a continuous function of the data. They are cut short only when next to nothing moves.
+_WIDENING_STEPS, _WIDENING_STRICTNESS = 8, 10.0
 
 Refresh = Callable[[Solution], tuple[Observations, float]]
 
@@ -57,13 +60,14 @@ def fit_mixed(
     refresh: Refresh | None = None,
     solver: SolverType = DirectSolver,
     unexplained: int | None = None,
+    symmetry: float | None = None,
 ) -> MixedFit:
     """Fisher scoring, until a step is under `tolerance` standard errors or `steps` have been taken.
 
     The hyperprior turns down no later than at `natural_variance`, such as 1 for log odds. `start` may lack the last
     blocks, or have an empty array for any. `refresh` replaces the data after each step, and says by how many standard
     errors they moved. What dense blocks explain is weighed against the variance of the `unexplained` block, or else
-    the own variance.
+    the own variance. Given the `symmetry` of the noise, the effects get heavy tails.
     """
     by_block, own = _parameters(model, data, power, natural_variance)
     like = Parameters(tuple(np.zeros(len(each)) for each in by_block))
@@ -92,11 +96,14 @@ def fit_mixed(
         step[scored] = _bounded_step(score, information, *np.expm1(np.clip(limits, -longest, longest))[:, scored])
         step[~scored], ridges_moved = _ridge_steps(solution, ridges, unexplained, natural_variance)
         data, data_moved = refresh(solution) if refresh else (data, 0.0)
+        if symmetry is not None and taken <= _WIDENING_STEPS:  # at first, no far observation is discounted
+            model, tails_moved = _with_far_effects(solution, symmetry) if taken else (model, np.inf)
+            data_moved = max(data_moved, _WIDENING_STRICTNESS * tails_moved)
         moved, leaving_floor = abs(float(step[scored] @ score)) ** 0.5, step[scored].max(initial=0) > 1
         if converged := bool(max(moved, ridges_moved, data_moved) < tolerance and not leaving_floor):
             break
         # There is no likelihood to search along, so a parameter that turns back is allowed shorter steps.
-        turned = np.log1p(step) * last < -(last**2) / 2
+        turned = (np.log1p(step) * last < -(last**2) / 2) & (symmetry is None or taken > _WIDENING_STEPS)
         allowed = np.where(turned, np.abs(last) / 2, np.minimum(1.5 * allowed, longest))
         bounds = np.expm1(np.clip(limits, -allowed, allowed))
         if (allowed < longest)[scored].any():
@@ -105,6 +112,13 @@ def fit_mixed(
         last, values = np.log1p(step), values * (1 + step)
     reported = model.unflatten(np.where((values < 100 * lowest) & (is_variance > 0), 0, values), like)
     return MixedFit(solution, reported, scored, information, is_variance > 0, converged)
+
+
+def _with_far_effects(solution: Solution, symmetry: float) -> tuple[MixedModel, float]:
+    means, variances, parameters = solution.means.blocks, solution.variances.blocks, solution.parameters.blocks
+    blocks = enumerate(solution.model.blocks)
+    widened = [block.widened(parameters[at], means[at], variances[at], symmetry) for at, block in blocks]
+    return solution.model.with_priors([block for block, _ in widened]), max(moved for _, moved in widened)
 
 
 def _ridge_steps(

@@ -86,6 +86,11 @@ class Likelihood(PerGroup, ABC):
         return self.link_unit
 
     @property
+    def shows_spread(self) -> Array | float:
+        """From 0 to 1: whether each group's data can say anything of how much true values differ."""
+        return 1.0
+
+    @property
     def symmetry(self) -> float:
         """1 for symmetric noise, and 0 for noise so skewed that it can mimic an outlier."""
         return 1.0

@@ -144,6 +144,11 @@ class Binomial(Counted):
         parameters = {"alpha": mean / spread, "beta": (1 - mean) / spread} if spread else None
         return mean * (1 - mean) * spread / (1 + spread), parameters
 
+    @property
+    def shows_spread(self) -> Array:
+        """One trial is as likely to succeed whatever the spread."""
+        return np.clip(self.size - 1, 0, 1)
+
     def pooled_centre(self, frequency: Array) -> float:
         return float(logit((frequency @ self.count + 0.5) / (frequency @ self.size + 1)))
 

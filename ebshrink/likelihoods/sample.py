@@ -9,9 +9,11 @@ import numpy as np
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.base import Likelihood, Linked, PerGroup
 from ebshrink.likelihoods.normal import Normal
+from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.ordering import match
 from ebshrink.numerics.types import Array, Index, Mask
 
+_SHOWING = (0.0, 0.3)  # shares of the groups
 _FEWEST_TO_MATCH = 50  # in fewer, looking for repeats takes longer than working them out again
 
 
@@ -95,6 +97,11 @@ class Sample(PerGroup):
     def spread_range(self) -> tuple[float, float]:
         """The spread at which the most precise group is shrunk by half, and one that is too wide to be the best."""
         return self.likelihood.spread_range(self.base, self.frequency, self.parameters)
+
+    @cached_property
+    def spread_shown(self) -> float:
+        """From 0 to 1: whether enough of the groups' data can show the spread, or the shape, of their true values."""
+        return ramp(float(np.sum(self.frequency * self.likelihood.shows_spread) / self.frequency.sum()), *_SHOWING)
 
     @cached_property
     def has_base(self) -> bool:

@@ -6,7 +6,7 @@ out, and the method fits the prior of what is left, the last level. Everything i
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,16 @@ from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.scale import Scale
 from ebshrink.methods import Method, eb
 from ebshrink.methods.result import MethodResult
+from ebshrink.models.new_periods import shared_change
 from ebshrink.notes import Note
+from ebshrink.numerics.codes import renumbered
 from ebshrink.numerics.types import Array, Rows, Texts
 from ebshrink.priors.conjugate import at_spread
 from ebshrink.settings import Settings
 from ebshrink.terms.base import Attributes, FittedTerm, Term, check, fitted_terms, predict_terms
 from ebshrink.terms.builder import Wanted, fitting_order, group_terms
 from ebshrink.terms.levels import LabelledTerm, Levels
-from ebshrink.terms.periods import ParentPeriods
+from ebshrink.terms.periods import ParentPeriods, Periods
 from ebshrink.terms.regression import Regression
 from ebshrink.terms.size import SizeTrend
 
@@ -40,6 +42,7 @@ class Structure:
     terms: tuple[FittedTerm, ...]
     own: float = 0.0  # the variance of a group's own effect
     rule_columns: int = 0  # how many of the target's columns are left to the last level's prior
+    new_periods: Literal["forecast", "learned"] = "forecast"  # whether the groups to be placed inform their level
 
     def __post_init__(self) -> None:
         check(self.own >= 0 <= self.rule_columns, "the structure is out of range")
@@ -53,6 +56,13 @@ class Structure:
         """The sample, with each group's base and its variance taken from the terms."""
         mean, variance, widening = predict_terms(self.terms, groups)
         base, variance = as_prior(sample.likelihood, sample.base + mean, variance, self.own)
+        for term, _ in self.terms if self.new_periods == "learned" else ():
+            if isinstance(term, Periods) and (new := np.flatnonzero(term.is_new(groups) & groups.has_data)).size:
+                prior, period = term.change(groups)[new], renumbered(groups.keys[-1].codes[new])[1]
+                about_base = (variance + widening)[new] - prior + self.own
+                change, left = shared_change(sample.likelihood[new], base[new], about_base, period, prior)
+                base[new] += change
+                widening[new] += left - prior
         variance, columns = variance + widening, sample.columns[:, : self.rule_columns]
         return replace(sample, base=base, base_variance=variance if variance.any() else None, columns=columns)
 
@@ -105,7 +115,7 @@ class SharedEffects:
             gain = self.fit.solution.left_out[0] - plain.solution.left_out[0]
             explained = max(plain.fit.reported.own - self.fit.fit.reported.own, 0)
             kept.append(trend.beside_other_terms(self.groups, gain, explained))
-        return Structure(tuple(kept), plain.solution.parameters.own, self.rule_columns)
+        return Structure(tuple(kept), plain.solution.parameters.own, self.rule_columns, "learned")
 
     def left_out(self) -> tuple[Array, Array]:
         """See `GroupFit.left_out`. Where the last level has an intercept, it will add the uncertainty in that."""

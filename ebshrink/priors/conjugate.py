@@ -33,6 +33,7 @@ FLAT_VARIANCE, FLAT_SD = 1.0, 0.5  # the hyperprior is flat in this power of the
 VANISHING_PRIOR = 1e-8  # leaves the maximum likelihood where it is, but finite when there are no events
 THIN_NODES = 5
 _EVEN_DEPTH = 0.4  # the share of the depth that the hyperprior falls through before the steps lengthen
+_LEFT_BY_SHARED_EFFECTS = 0.2  # of the typical sd of true values
 _FEW_GROUPS = 50  # for which another round of spreads costs more than many more spreads in one round
 
 AnyPrior = TypeVar("AnyPrior", bound=Prior)
@@ -305,9 +306,14 @@ def _log_hyperprior(log_spreads: Array, power: float, knee: float) -> Array:
 
 
 def _knee(sample: Sample) -> float:
-    """The log spread at which the hyperprior turns down, and so is proper."""
-    data = sample.likelihood
-    return float(np.log(data.spread_at(np.array(sample.pooled_centre), np.array(data.typical_sd**2))))
+    """The log spread at which the hyperprior turns down, and so is proper.
+
+    What shared effects leave is usually little. That matters only where the data cannot show it.
+    """
+    data, sd = sample.likelihood, sample.likelihood.typical_sd
+    if sample.base_variance is not None:
+        sd *= _LEFT_BY_SHARED_EFFECTS ** (1 - sample.spread_shown)
+    return float(np.log(data.spread_at(np.array(sample.pooled_centre), np.array(sd**2))))
 
 
 def with_estimated_noise(prior: AnyPrior, sample: Sample, power: float) -> AnyPrior:

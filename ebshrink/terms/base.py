@@ -101,6 +101,10 @@ class Term(ABC):
         """The term with what it needs for new rows, and which of its effects it keeps. By default, all as it is."""
         return self, np.arange(len(means))
 
+    def with_tails(self, block: Block, kept: Rows) -> Self:
+        """The learned term, with what new rows need to know of the fitted block's far effects. By default, nothing."""
+        return self
+
     def fits(self, effects: int) -> bool:
         """Whether a stored term can have so many effects. A mismatch that `design` would raise on need not be seen."""
         return True
@@ -117,7 +121,8 @@ def fitted_terms(terms: Sequence[Term], rows: Attributes, solution: Solution) ->
     """What is stored of a solution whose blocks are these terms' at these rows."""
     parameters, means = solution.parameters.blocks, solution.means.blocks
     learned, kept = zip(*(term.learned(rows, parameters[at], means[at]) for at, term in enumerate(terms)), strict=True)
-    return list(map(FittedTerm, learned, keep_effects(solution, kept)))
+    complete = (term.with_tails(solution.model.blocks[at], kept[at]) for at, term in enumerate(learned))
+    return list(map(FittedTerm, complete, keep_effects(solution, kept)))
 
 
 def predict_terms(terms: Iterable[FittedTerm], rows: Attributes) -> Prediction:

@@ -1,16 +1,22 @@
 """A drift that fades: each group's own AR(1) process, seen at uneven times, whose precision matrix is tridiagonal.
 
 d_i = ρ_i d_{i−1} + an innovation of variance ω(1 − ρ_i²),    ρ_i = exp(−gap_i/lifetime)
+
+A step may also hold a jump, which never fades: a group that stays far for several periods has moved. With the jumps'
+variances added up in E, the sum of drift and jumps has the variance ω + E_i, and the covariance ρ_i ω + E_{i−1} with
+the period before. It is taken for the Markov process with those moments, whose precision is still tridiagonal.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy  # it loads linalg on first use, which a plain fit is spared
 
-from ebshrink.latent.blocks import TINY, Banded, BlockVariance, Indexed, Normals, Parameter, previous
+from ebshrink.latent.blocks import TINY, Banded, Block, BlockVariance, Indexed, Normals, Parameter, previous
 from ebshrink.latent.prediction import NewRows
+from ebshrink.latent.tails import widening
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.terms.base import Attributes, check
 from ebshrink.terms.levels import LabelledTerm
@@ -26,10 +32,13 @@ class Drift(LabelledTerm):
 
     lifetime: float = 1.0  # the periods over which the correlation falls to 1/e
     places: Array = field(default_factory=lambda: np.zeros(0))  # of the last states
+    jumps: Array | None = None  # the variance that each has from them
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check(self.lifetime > 0, "'lifetime' is out of range")
+        check(self.jumps is None or self.jumps.shape == self.places.shape, "a drift's jumps do not match its states")
+        check(self.jumps is None or self.jumps.min(initial=0) >= 0, "'jumps' is out of range")
 
     def fits(self, effects: int) -> bool:
         return super().fits(effects) and len(self.places) == effects > 0
@@ -44,8 +53,10 @@ class Drift(LabelledTerm):
         states, known = self._find(rows)
         elapsed = np.asarray(rows.places) - self.places[states]
         # A drift that was learned from this very period's data would count them twice.
-        carried = np.exp(-np.abs(elapsed) / self.lifetime) * (known & ((elapsed > 0) | ~rows.has_data))
-        return NewRows(Indexed(states, carried), self.variance * (1 - carried**2))
+        known &= (elapsed > 0) | ~rows.has_data
+        lost = np.where(known, -np.expm1(-np.abs(elapsed) / self.lifetime), 1.0)
+        carried = 1 - lost * _fading_share(self.variance, 0.0 if self.jumps is None else self.jumps[states] * known)
+        return NewRows(Indexed(states, carried), self.variance * lost * (1 + carried))
 
     def learned(self, rows: Attributes, parameters: Array, means: Array) -> tuple[Self, Rows]:
         assert rows.places is not None
@@ -54,12 +65,38 @@ class Drift(LabelledTerm):
         term = self._keeping(rows, last, parameters[0])
         return replace(term, lifetime=float(parameters[1]), places=rows.places[last]), last
 
+    def with_tails(self, block: Block, kept: Rows) -> Self:
+        assert isinstance(block, Autoregression)
+        jumps = (block.earlier_jumps + block.jumps + np.zeros(block.size))[kept]
+        return replace(self, jumps=jumps if jumps.any() else None)
+
+
+def _fading_share(variance: float, jumps: Array | float) -> Array | float:
+    return max(variance, TINY) / (max(variance, TINY) + jumps)
+
+
+class _Steps(NamedTuple):
+    """d_i = `carried` × d_{i−1} + an innovation of this `variance`; or the slopes of those in a log parameter."""
+
+    carried: Array
+    variance: Array
+
 
 @dataclass(frozen=True, eq=False)
 class Autoregression(Banded):
     """Its parameters are the variance ω and the lifetime."""
 
     gaps: Array  # the time since the observation before; infinite where a series starts
+    jumps: Array | float = 0.0  # the variance of each step's
+
+    @cached_property
+    def earlier_jumps(self) -> Array | float:
+        """E at the observation before."""
+        if not np.any(self.jumps):
+            return 0.0
+        before = np.cumsum(self.jumps) - self.jumps
+        earlier: Array = np.maximum(before - before[np.isinf(self.gaps)][self.series], 0)
+        return np.where(np.isinf(self.gaps), 0.0, earlier)
 
     def parameters(self, variance: Parameter) -> list[Parameter]:
         gaps = self.gaps[np.isfinite(self.gaps)]
@@ -70,44 +107,75 @@ class Autoregression(Banded):
         return [variance, lifetime]
 
     def precision(self, parameters: Array) -> Array:
-        _, rho, fresh = self._fading(parameters)
-        diagonal = 1 / (parameters[0] * fresh)
-        band = -rho * diagonal
-        diagonal[:-1] -= (rho * band)[1:]
-        return np.array([diagonal, band])
+        return _tridiagonal(self._steps(parameters))
 
     def scores(self, parameters: Array, mean: Array, variance: BlockVariance, noise: float) -> tuple[Array, Array]:
         """By Fisher's identity, from the posterior moments of each innovation."""
-        assert variance.with_previous is not None
-        (lags, rho, fresh), spread, before = self._fading(parameters), parameters[0], previous(variance.diagonal)
-        innovation = mean - rho * previous(mean)
-        seen = innovation**2 / (noise * spread * fresh)
-        unseen = (variance.diagonal - 2 * rho * variance.with_previous + rho**2 * before) / (spread * fresh)
-        carried = (innovation * previous(mean) / noise + variance.with_previous - rho * before) / spread
-        by_rho = (rho * (1 - seen - unseen) + carried) / fresh
-        squares, df = float(seen.sum()), float((1 - unseen).sum())
-        return np.array([(squares - df) / 2, by_rho @ (rho * lags)]), np.full(2, squares / max(df, TINY))
+        steps = self._steps(parameters)
+        innovation, uncertainty, with_before = _innovations(steps, mean, variance)
+        seen, learned = innovation**2 / (noise * steps.variance), 1 - uncertainty / steps.variance
+        by_variance = (seen - learned) / (2 * steps.variance)
+        by_carried = (innovation * previous(mean) / noise + with_before) / steps.variance
+        slopes = self._slopes(parameters, steps)
+        scores = [by_variance @ slope.variance + by_carried @ slope.carried for slope in slopes]
+        share = slopes[0].variance / steps.variance
+        return np.array(scores), np.full(2, share @ seen / max(float(share @ learned), TINY))
 
     def variates(self, parameters: Array, mean: Array) -> list[Array]:
-        """The lifetime's is −Q⁻¹ (∂Q/∂log lifetime) times the mean."""
-        lags, rho, fresh = self._fading(parameters)
-        change = rho * lags / (parameters[0] * fresh**2)
-        across = (1 + rho**2) * change
-        here, before = 2 * rho * change * mean, 2 * rho * change * previous(mean)
-        pull = here - across * previous(mean) + np.roll(before - across * mean, -1)
-        return [mean, -self._covariance_times(parameters, pull)]
+        """Each is −Q⁻¹ (∂Q/∂log parameter) times the mean."""
+        steps, before = self._steps(parameters), previous(mean)
+        pull, changes = (mean - steps.carried * before) / steps.variance, []
+        for slope in self._slopes(parameters, steps):
+            here = (slope.variance * pull + slope.carried * before) / steps.variance
+            changes.append(here - np.roll(steps.carried * here - slope.carried * pull, -1))
+        return list(_covariance_times(steps, np.array(changes)))
+
+    def widened(self, parameters: Array, mean: Array, variance: BlockVariance, symmetry: float) -> tuple[Self, float]:
+        """A series that starts far off is left to its lasting level."""
+        steps, later = self._steps(parameters), np.flatnonzero(np.isfinite(self.gaps))
+        innovation, uncertainty, _ = _innovations(steps, mean, variance)
+        jumps = self.jumps + np.zeros(self.size)
+        posterior = innovation[later], uncertainty[later]
+        jumps[later], moved = widening(*posterior, steps.variance[later], jumps[later], symmetry)
+        return replace(self, jumps=jumps), moved
 
     def simulate(self, parameters: Array, normals: Normals) -> Array:
-        _, rho, fresh = self._fading(parameters)
-        scaled = normals.for_observations() / np.sqrt(parameters[0] * fresh)
-        return self._covariance_times(parameters, scaled - np.roll(rho * scaled, -1, axis=-1))
+        steps = self._steps(parameters)
+        scaled = normals.for_observations() / np.sqrt(steps.variance)
+        return _covariance_times(steps, scaled - np.roll(steps.carried * scaled, -1, axis=-1))
 
-    def _fading(self, parameters: Array) -> tuple[Array, Array, Array]:
-        """Each gap in lifetimes, ρ, and 1 − ρ²."""
-        lags = np.minimum(self.gaps / parameters[1], 100.0)
-        return lags, np.exp(-lags), -np.expm1(-2 * lags)
+    def _steps(self, parameters: Array) -> _Steps:
+        lost = -np.expm1(-self.gaps / parameters[1])
+        carried = 1 - lost * _fading_share(parameters[0], self.earlier_jumps)
+        return _Steps(carried, parameters[0] * lost * (1 + carried) + self.jumps)
 
-    def _covariance_times(self, parameters: Array, values: Array) -> Array:
-        diagonal, band = self.precision(parameters)
-        product: Array = scipy.linalg.lapack.dpttrs(*scipy.linalg.lapack.dpttrf(diagonal, band[1:])[:2], values.T)[0].T
-        return product
+    def _slopes(self, parameters: Array, steps: _Steps) -> tuple[_Steps, _Steps]:
+        """In log ω and in the log lifetime."""
+        spread, lags = parameters[0], np.minimum(self.gaps / parameters[1], 100.0)
+        lost, fading = -np.expm1(-lags), _fading_share(spread, self.earlier_jumps)
+        by_spread, longer = -lost * fading * (1 - fading), (1 - lost) * lags
+        return (
+            _Steps(by_spread, spread * lost * (1 + steps.carried + by_spread)),
+            _Steps(fading * longer, spread * longer * (lost * fading - 1 - steps.carried)),
+        )
+
+
+def _innovations(steps: _Steps, mean: Array, variance: BlockVariance) -> tuple[Array, Array, Array]:
+    """Their posterior means and variances, and their covariances with the effects before them."""
+    assert variance.with_previous is not None
+    with_before = variance.with_previous - steps.carried * previous(variance.diagonal)
+    uncertainty = variance.diagonal - steps.carried * (variance.with_previous + with_before)
+    return mean - steps.carried * previous(mean), uncertainty, with_before
+
+
+def _tridiagonal(steps: _Steps) -> Array:
+    diagonal = 1 / steps.variance
+    band = -steps.carried * diagonal
+    diagonal[:-1] -= (steps.carried * band)[1:]
+    return np.array([diagonal, band])
+
+
+def _covariance_times(steps: _Steps, values: Array) -> Array:
+    diagonal, band = _tridiagonal(steps)
+    product: Array = scipy.linalg.lapack.dpttrs(*scipy.linalg.lapack.dpttrf(diagonal, band[1:])[:2], values.T)[0].T
+    return product

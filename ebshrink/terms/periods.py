@@ -57,7 +57,7 @@ class Periods(_LevelsOverTime):
         check(self.variogram.size and self.variogram.min() >= 0, "'variogram' is out of range")
 
     def design(self, rows: Attributes) -> NewRows:
-        return super().design(rows)._replace(widening=self._change(self._ahead(rows)))
+        return super().design(rows)._replace(widening=self.change(rows))
 
     def learned(self, rows: Attributes, parameters: Array, means: Array) -> tuple[Self, Rows]:
         term, kept, first = self._kept_rows(rows, parameters, means)
@@ -69,13 +69,17 @@ class Periods(_LevelsOverTime):
         order = np.argsort(_places(rows)[first])
         return levels[order], first[order]
 
-    def _change(self, ahead: Array) -> Array:
-        """The variance of the level's change over so many periods.
+    def is_new(self, rows: Attributes) -> Mask:
+        """The rows of periods after the last."""
+        return self._ahead(rows) > 0
+
+    def change(self, rows: Attributes) -> Array:
+        """The variance of the level's change from the last period to each row's.
 
         Beyond the lags that were seen, it grows by the power of the lag that it did over those: no slower than a random
         walk's and no faster than a steady trend's. A single change cannot rule the trend out.
         """
-        longest, power = len(self.variogram) - 1, 2.0
+        ahead, longest, power = self._ahead(rows), len(self.variogram) - 1, 2.0
         if longest > 1 and self.variogram[1] > 0:
             power = np.log(np.clip(self.variogram[-1] / self.variogram[1], longest, longest**2)) / np.log(longest)
         beyond = np.maximum(ahead / max(longest, 1), 1)

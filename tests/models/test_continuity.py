@@ -81,6 +81,16 @@ def far_child(random):
     return frame, (frame.index < 4) * 1.0, options, 8.0
 
 
+def far_parent(random):
+    frame, _, options, _ = parents(random)
+    return frame, (frame["g"] == 0) * 1.0, options, 4.0
+
+
+def lasting_change(random):
+    frame, _, options, _ = drift(random)
+    return frame, ((frame["g"] == 0) & (frame["level"] > 2)) * 1.0, options, 6.0
+
+
 def drift(random):
     frame = rows(random, 15, 6, 4)
     paths = random.normal(size=(15, 6)).cumsum(axis=1)[frame["g"], frame["level"]]
@@ -93,7 +103,9 @@ def everything(random):
     return frame, effects, {"within": "parent", "group": "g", "time": "level", "value": "y", "adjust": "x"}, 0.6
 
 
-@pytest.mark.parametrize("path", [classes, days, sorting, raters, parents, far_child, drift, everything])
+@pytest.mark.parametrize(
+    "path", [classes, days, sorting, raters, parents, far_child, far_parent, drift, lasting_change, everything]
+)
 @pytest.mark.parametrize("seed", range(2))
 def test_measurements_do_not_jump(path, seed):
     frame, effects, options, end = path(np.random.default_rng(seed))

@@ -68,7 +68,7 @@ def test_a_parents_good_period_is_shared_and_lasts_as_long_as_such_periods_did(p
     assert squares[~past].mean() < 1.25 * np.mean(steps[:, -1] ** 2) + 0.15
     assert covered(fit.table[~past], frame["truth"][~past]) > 0.85
     fit.save(tmp_path / "model.json")
-    predicted = ebshrink.load(tmp_path / "model.json").predict(frame[~past])
+    predicted = ebshrink.load(tmp_path / "model.json").predict(frame[~past].assign(value=np.nan))
     np.testing.assert_allclose(predicted["target"], fit.table["target"][~past])
 
 
@@ -93,3 +93,70 @@ def test_draws_for_ranks_come_from_the_same_model_as_an_iterative_fit():
     left = 1 - solution.parameters.own * solution.weights
     variances = left**2 * solution.variances.fitted + left * solution.parameters.own
     assert np.mean(errors**2 / variances) == pytest.approx(1, abs=0.05)
+
+
+def conversions(random, logits, trials):
+    frame = pd.DataFrame(itertools.product(*map(range, logits.shape)), columns=["unit", "period"])
+    frame = frame.assign(truth=expit(logits).ravel(), n=trials)
+    return frame.assign(k=random.binomial(trials, frame["truth"]))
+
+
+@pytest.mark.parametrize(("change", "periods"), [(-1.5, 2), (1.0, 4)])
+def test_a_group_that_stays_far_has_moved(change, periods, tmp_path):
+    random = np.random.default_rng(0)
+    logits = np.repeat(random.normal(-2, 0.3, (50, 1)), 16, axis=1)
+    logits[0, 10 - periods :] += change
+    frame = conversions(random, logits, 3000)
+    fit = ebshrink.fit(frame.query("period < 10"), **COUNTED, ahead=6)
+    moved = fit.table.query("unit == 0 and period >= 10")
+    assert (np.abs(moved["estimate"] - frame["truth"][15]) < 3 * moved["sd"]).all()
+    assert (moved["sd"] < 0.15 * moved["estimate"]).all()
+    fit.save(tmp_path / "model.json")
+    later = ebshrink.load(tmp_path / "model.json").predict(frame.query("unit == 0 and period >= 10").assign(n=0, k=0))
+    np.testing.assert_allclose(later["target"], moved["target"], rtol=1e-3)
+
+
+def test_one_wild_period_is_not_carried_forward():
+    random = np.random.default_rng(0)
+    logits = np.repeat(random.normal(-2, 0.3, (50, 1)), 11, axis=1)
+    logits[0, 8] += 2
+    frame = conversions(random, logits, 3000)
+    table = ebshrink.fit(frame.query("period < 10"), **COUNTED, ahead=1).table.query("unit == 0")
+    np.testing.assert_allclose(table["estimate"], frame["truth"][:11], rtol=0.15)
+
+
+def test_far_groups_keep_their_distance_over_time():
+    random = np.random.default_rng(0)
+    logits = np.repeat(np.append([-1.0] * 3, random.normal(-2.2, 0.1, 200))[:, None], 10, axis=1)
+    frame = conversions(random, logits, 100)
+    table = ebshrink.fit(frame, **COUNTED).table
+    assert table["estimate"][:30].mean() == pytest.approx(table["raw"][:30].mean(), abs=0.01)
+
+
+@pytest.mark.parametrize("method", ["auto", "eb"])
+@pytest.mark.parametrize("step", [0, 0.1, -1])
+def test_predict_learns_a_new_periods_level_from_its_rows(method, step):
+    random = np.random.default_rng(1)
+    logits = random.normal(-2, 0.3, (80, 1)) + random.normal(0, 0.02, 8) + step * (np.arange(8) == 7)
+    frame = conversions(random, logits, 600)
+    new = frame.query("period == 7").reset_index(drop=True)
+    table = ebshrink.fit(frame.query("period < 7"), **COUNTED, method=method).predict(new)
+    assert covered(table, new["truth"]) > 0.85
+    assert np.mean((table["estimate"] - new["truth"]) ** 2) < 0.4 * np.mean((table["raw"] - new["truth"]) ** 2)
+
+
+@pytest.mark.parametrize("batch", [2, 3, 30])
+def test_one_wild_group_does_not_set_a_new_periods_level(batch):
+    random = np.random.default_rng(1)
+    frame = conversions(random, random.normal(-2, 0.3, (40, 1)) + random.normal(0, 0.02, 8), 600)
+    fit, new = ebshrink.fit(frame.query("period < 7"), **COUNTED), frame.query("period == 7")[:batch]
+    calm, wild = (fit.predict(new.assign(k=[first, *new["k"][1:]]))[1:] for first in (new["k"].iloc[0], 550))
+    assert (np.abs(wild["estimate"] - calm["estimate"]) < calm["sd"]).all()
+
+
+def test_one_yes_or_no_a_period_says_little_of_that_period():
+    random = np.random.default_rng(0)
+    frame = conversions(random, np.repeat(random.normal(-0.4, 0.3, (25, 1)), 12, axis=1), 1)
+    table = ebshrink.fit(frame, group="unit", time="period", value="k").table
+    assert np.mean((table["estimate"] - frame["truth"]) ** 2) < 0.05 * np.mean((table["raw"] - frame["truth"]) ** 2)
+    assert covered(table, frame["truth"]) > 0.9

@@ -61,7 +61,7 @@ def conjugate(posterior: Nodes, sample: Sample, robust: Array, slope: SpreadSlop
 
 def flexible_shapes(base: Mixture, sample: Sample, bin_widths: Array, robust: Array) -> list[Shape]:
     """A sharp peak with long tails and a free-form shape. The second would ignore a named target, so is left out."""
-    if (normality := sample.likelihood.normality) <= LEAST_SHARE:
+    if (normality := sample.likelihood.normality * sample.spread_shown) <= LEAST_SHARE:
         return []
     owed = _owed_to_target(base, sample, robust)
     heavy, densities = flexible.heavy_tailed(base, sample)
