@@ -14,7 +14,7 @@ from benchmarks.accuracy.leagues import LEAGUES, score, score_draw
 from benchmarks.accuracy.problem import Draw
 from benchmarks.markdown import print_table
 from ebshrink.latent import groups, tails
-from ebshrink.models import rows
+from ebshrink.models import amounts, rows
 from ebshrink.terms import builder, periods, size
 
 DRAWS = 30
@@ -89,6 +89,12 @@ def a_few_move(random):
     return _rows(random, cells.assign(truth=random.normal(0, 0.5, 60)[cells["group"]] + 3 * moved), 4, time="period")
 
 
+def takings(random):
+    cells = _nested(random, 40, 1.5, 0.15).assign(truth=lambda cells: np.exp(cells["truth"]))
+    (data, truth), options = _rows(random, cells, 8)
+    return Draw(data.assign(value=random.gamma(4, cells["truth"].repeat(8) / 4)), truth), options
+
+
 def one_typo(random):
     (data, truth), options = easy_rows(random)
     data.loc[0, "value"] = 9999
@@ -100,6 +106,7 @@ ABLATIONS = {
     "evidence for any structure": (groups, "shrink_variances_by_loo_evidence", lambda fit: fit, idle_periods),
     "robust weights on groups": (groups, "_FAR", 1e9, far_child),
     "heavy tails on the terms": (tails, "_LEAST_SQUARE", np.inf, a_few_move),
+    "amounts multiply": (amounts, "_SKEWNESS", (1e9, 2e9), takings),
     "trend in size": (size.SizeTrend, "over", lambda _: None, large_children_do_better),
     "parents' periods carry over": (periods, "_persistence", lambda *_: 0.0, parents_good_periods),
     "Mundlak's means among rows": (rows.RowTable, "mix_of_columns", lambda _: None, easy_rows),

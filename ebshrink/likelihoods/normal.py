@@ -143,6 +143,15 @@ class Normal(Likelihood):
     def noise_variance(self, mean: Array, variance: Array | float = 0.0) -> Array:
         return self.variance
 
+    def usual_noise(self, mean: Array, variance: Array | float = 0.0) -> Array:
+        """`noise_variance`, without any part of a group's own dispersion that may only reflect its luck."""
+        return self.noise_variance(mean, variance)
+
+    @property
+    def upward_skewness(self) -> float:
+        """That of a typical group's mean, where the noise is learned to grow with the true value; otherwise 0."""
+        return 0.0
+
     def z(self, truth: Array) -> Array:
         return (self.x - truth) / np.sqrt(self.variance)
 

@@ -38,6 +38,7 @@ class Student(Normal):
     slope: Array  # of the variance in θ, at x
     bend: Array  # half its second derivative
     skewness: float = 0.0  # of a typical group's mean
+    dispersion: Array | float = 1.0  # each group's variance over that of others of its size and value
     hidden_dispersion: float = 0.0  # how far the groups' variances differ where their own rows cannot show it
 
     @property
@@ -51,6 +52,11 @@ class Student(Normal):
     @property
     def symmetry(self) -> float:
         return _biweight(self.skewness / _TOO_SKEWED_FOR_SHAPES)
+
+    @property
+    def upward_skewness(self) -> float:
+        skewness = (self.slope / np.sqrt(self.own_variance))[self.informative]
+        return max(float(np.median(skewness)), 0.0)
 
     @property
     def weighted_by_average(self) -> bool:
@@ -71,6 +77,11 @@ class Student(Normal):
         gap = mean - self.x
         curve = self.own_variance + self.slope * gap + self.bend * (gap**2 + variance)
         return np.where(self.informative, np.maximum(curve, self.least_variance), np.inf)
+
+    def usual_noise(self, mean: Array, variance: Array | float = 0.0) -> Array:
+        """Among skewed rows, a group with a high mean by luck also has a high variance."""
+        usual = self.noise_variance(mean, variance) / self.dispersion ** (1 - self.symmetry)
+        return np.maximum(usual, self.least_variance)
 
     def z(self, truth: Array) -> Array:
         """With the noise a third of the way to x, z is close to the root of the deviance, and so to normal."""

@@ -17,6 +17,7 @@ from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.scale import Scale
 from ebshrink.methods import Method, eb
 from ebshrink.methods.result import MethodResult
+from ebshrink.models.amounts import Amounts, Priors, as_counts, multiplied_share, plausibility
 from ebshrink.models.new_periods import shared_change
 from ebshrink.notes import Note
 from ebshrink.numerics.codes import renumbered
@@ -33,6 +34,7 @@ from ebshrink.terms.size import SizeTrend
 # Link units; the sd of a prior that keeps a coefficient finite. The second is Gelman, Jakulin, Pittau and Su's (2008),
 # under which expectation propagation settles even for a table with no events.
 _TEXTBOOK_SD, _PENALISED_SD = 10.0, 2.5
+_REWEIGHTINGS = 2  # of amounts, whose noise depends on the level that is being fitted
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,12 @@ class Structure:
     own: float = 0.0  # the variance of a group's own effect
     rule_columns: int = 0  # how many of the target's columns are left to the last level's prior
     new_periods: Literal["forecast", "learned"] = "forecast"  # whether the groups to be placed inform their level
+    logs: "Structure | None" = None  # the same terms with a log link, where the values are amounts
+    amounts: Amounts | None = None
 
     def __post_init__(self) -> None:
         check(self.own >= 0 <= self.rule_columns, "the structure is out of range")
+        check((self.logs is None) == (self.amounts is None), "the amounts have no terms")
 
     @property
     def has_labels(self) -> bool:
@@ -54,6 +59,14 @@ class Structure:
 
     def place(self, groups: Attributes, sample: Sample) -> Sample:
         """The sample, with each group's base and its variance taken from the terms."""
+        additive = self._placed(groups, sample)
+        if not (self.logs and self.amounts):
+            return additive
+        counts = as_counts(sample, Priors.of_additive(additive, self.own), self.amounts.zero)
+        priors = Priors.of_multiplied(self.logs.place(groups, counts), self.logs.own, self.amounts.zero)
+        return self.amounts.averaged(additive, priors)
+
+    def _placed(self, groups: Attributes, sample: Sample) -> Sample:
         mean, variance, widening = predict_terms(self.terms, groups)
         base, variance = as_prior(sample.likelihood, sample.base + mean, variance, self.own)
         for term, _ in self.terms if self.new_periods == "learned" else ():
@@ -96,6 +109,11 @@ class SharedEffects:
     @property
     def has_size_trend(self) -> bool:
         return isinstance(self.terms[-1], SizeTrend)
+
+    @property
+    def own(self) -> float:
+        """The variance of a group's own effect."""
+        return self.fit.solution.parameters.own
 
     @property
     def rule_columns(self) -> int:
@@ -189,6 +207,13 @@ class LearnedStructure:
     rows: Rows  # the group that each observation of `shared` is
     sample: Sample  # every group, with the others' word on it as its base
     result: MethodResult
+    logs: SharedEffects | None = None  # the same terms with a log link, where the values are amounts
+    amounts: Amounts | None = None
+
+    @property
+    def structure(self) -> Structure:
+        """What is stored."""
+        return replace(self.shared.structure, logs=self.logs.structure if self.logs else None, amounts=self.amounts)
 
     def overall(self, mean: float, variance: float, df: float, scale: Scale) -> tuple[float, float, float]:
         """The overall mean, its variance and their degrees of freedom, given those of independent groups."""
@@ -226,9 +251,9 @@ class LearnedStructure:
 
 
 def learn_structure(
-    groups: Attributes, sample: Sample, method: Method, settings: Settings, *, margins: bool
+    groups: Attributes, sample: Sample, method: Method, settings: Settings, *, margins: bool, zero: float
 ) -> tuple[LearnedStructure | None, list[Note]]:
-    """`sample` has every group of the stratum. The notes say why any term was dropped."""
+    """`sample` has every group, and a value of 0 lies at `zero` in it. The notes say why any term was dropped."""
     sample[groups.has_data].require_freedom(3 if method.adaptive else 2, settings.method)
     rows = fitting_order(groups)
     past, fitted = sample[rows], groups.take(rows)
@@ -237,16 +262,20 @@ def learn_structure(
     if all(isinstance(term, SizeTrend) for term in terms):  # a method fits that by itself
         return None, notes
     shared = _fit_terms(fitted, past, terms, penalised=method.adaptive)
+    plain, sample, logs, amounts = sample, _placed(groups, sample, shared, rows), None, None
+    additive, seen = sample, rows[fitted.has_data]
+    if method.adaptive and (plausible := plausibility(plain[seen], zero)):
+        priors = added = Priors.of_additive(additive, shared.own)
+        for _ in range(_REWEIGHTINGS):
+            counts = as_counts(plain, priors, zero)
+            logs = _fit_terms(fitted, counts[rows], terms, penalised=True)
+            priors = Priors.of_multiplied(_placed(groups, counts, logs, rows), logs.own, zero)
+        if share := multiplied_share(counts, added, priors, zero, plausible):
+            sample = (amounts := Amounts(zero, share)).averaged(additive, priors)
 
-    base, base_variance, size = *np.empty((2, len(sample))), sample.size.astype(np.float64)
-    base[rows], base_variance[rows] = as_prior(past.likelihood, *shared.left_out(), shared.fit.solution.parameters.own)
-    if (future := np.setdiff1d(np.arange(len(sample)), rows, assume_unique=True)).size:
-        forecast = shared.structure.place(replace(groups.take(future), size=None), sample[future])
-        base[future], base_variance[future], size[future] = forecast.base, forecast.base_variance, np.nan
-    columns = sample.columns[:, : shared.rule_columns]
-    sample = replace(sample, base=base, base_variance=base_variance, columns=columns, size=size)
-
-    result = _fit_last_level(sample[rows[fitted.has_data]], shared.fit, method, settings)
+    result = _fit_last_level(sample[seen], shared.fit, method, settings)
+    if amounts:
+        sample = (amounts := amounts.adding_up(sample[seen], result.rule)).averaged(additive, priors)
     own_notes = [note for note in result.notes if note.code != "groups_alike"]
     if not shared.fit.fit.converged:
         own_notes.append(Note("variances_unsettled"))
@@ -258,7 +287,18 @@ def learn_structure(
         size_trend=shared.has_size_trend,
         notes=tuple(own_notes),
     )
-    return LearnedStructure(shared, rows, sample, result), notes
+    return LearnedStructure(shared, rows, sample, result, logs if amounts else None, amounts), notes
+
+
+def _placed(groups: Attributes, sample: Sample, shared: SharedEffects, rows: Rows) -> Sample:
+    """Every group with the others' word on it as its base. The `rows` were fitted, and the rest are forecasts."""
+    base, base_variance, size = *np.empty((2, len(sample))), sample.size.astype(np.float64)
+    base[rows], base_variance[rows] = as_prior(sample.likelihood, *shared.left_out(), shared.own)
+    if (future := np.setdiff1d(np.arange(len(sample)), rows, assume_unique=True)).size:
+        forecast = shared.structure.place(replace(groups.take(future), size=None), sample[future])
+        base[future], base_variance[future], size[future] = forecast.base, forecast.base_variance, np.nan
+    columns = sample.columns[:, : shared.rule_columns]
+    return replace(sample, base=base, base_variance=base_variance, columns=columns, size=size)
 
 
 def _fit_terms(groups: Attributes, sample: Sample, terms: list[Term], *, penalised: bool) -> SharedEffects:

@@ -228,6 +228,7 @@ class MeasurementNoise:
             slope=filled(stretch * slope * self.unit, 0.0),
             bend=filled(stretch * curve.quadratic, 0.0),
             skewness=self.skewness,
+            dispersion=filled(factor, 1.0),
             hidden_dispersion=self.hidden_dispersion,
         )
 

@@ -43,7 +43,7 @@ class StratumFit(Placement):
     @serial_blas()
     def for_new_groups(self) -> Stratum:
         """The stratum as it is stored, with its terms. Where its prior has a trend in size, one without is added."""
-        stratum = replace(self.stratum, structure=self.learned.shared.structure if self.learned else None)
+        stratum = replace(self.stratum, structure=self.learned.structure if self.learned else None)
         if not trend_sizes(stratum.rule):
             return stratum
         flat = METHODS["auto"].fit(self.sample[self.observed.informative & ~self.unshrunk], Settings(target="mean"))
@@ -130,7 +130,9 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
     if method.structure == "fitted" and (roles.within or roles.time is not None or factors or margins or has_mix):
         groups, calendar = group_attributes(part, factors, sample.columns, usable)
         groups = groups if has_mix else replace(groups, mix=None)
-        learned, notes = learn_structure(groups, sample, method, settings, margins=margins)
+        learned, notes = learn_structure(
+            groups, sample, method, settings, margins=margins, zero=-scale.shift / scale.unit
+        )
     if learned:
         sample, result = learned.sample, learned.result
     else:

@@ -143,4 +143,6 @@ class GroupPosteriors:
         """Other data for the same groups, with their priors held still."""
         observed = self.stratum.noise.likelihood(groups)
         sample = replace(self.sample, likelihood=self.stratum.scale.likelihood(groups, observed))
+        if self.learned and self.learned.amounts:  # whose weights follow their priors
+            sample = replace(sample, likelihood=replace(sample.normal, variance=self.sample.normal.variance))
         return replace(self, groups=groups, observed=observed, sample=sample)

@@ -68,7 +68,9 @@ def read_terms(
         expect(bool(calendar) == timed or not structure.has_labels, "the structure does not match the `time` column")
         expect(structure.rule_columns <= coefficients, "the structure does not match the target")
         keys = len(roles.within) + len(own_columns(roles)) + len(factors) + timed
-        _try_terms(structure.terms, _one_row(keys, coefficients, places=np.zeros(1) if timed else None, mix=mix))
+        terms = (*structure.terms, *(structure.logs.terms if structure.logs else ()))
+        expect(family == "normal" or not structure.logs, "only measurements can be amounts")
+        _try_terms(terms, _one_row(keys, coefficients, places=np.zeros(1) if timed else None, mix=mix))
     if calendar:
         expect(min(calendar.step, calendar.pivot) >= 1, "the calendar is out of range")
         expect(bool(calendar.format) == (calendar.unit != "number"), "the periods' format does not match their unit")

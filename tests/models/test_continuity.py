@@ -97,6 +97,13 @@ def drift(random):
     return frame, paths, {"group": "g", "time": "level", "value": "y", "ahead": 1}, 0.5
 
 
+def amounts(random):
+    """Skewed rows, whose parents come to differ."""
+    frame, effects, options, _ = parents(random)
+    frame["y"] = random.gamma(4, 1, len(frame))
+    return frame, frame["y"] * np.expm1(np.abs(effects)), options, 1.5
+
+
 def everything(random):
     frame = rows(random, 12, 4, 6).assign(parent=lambda d: d["g"] // 4, x=lambda d: random.normal(size=len(d)))
     effects = random.normal(size=(3, 4))[frame["parent"], frame["level"]] + frame["x"]
@@ -104,7 +111,7 @@ def everything(random):
 
 
 @pytest.mark.parametrize(
-    "path", [classes, days, sorting, raters, parents, far_child, far_parent, drift, lasting_change, everything]
+    "path", [classes, days, sorting, raters, parents, far_child, far_parent, drift, lasting_change, amounts, everything]
 )
 @pytest.mark.parametrize("seed", range(2))
 def test_measurements_do_not_jump(path, seed):

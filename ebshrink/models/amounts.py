@@ -1,0 +1,112 @@
+"""Amounts multiply: takings, costs and claims differ by percentages, and their noise grows with their level.
+
+So their shared effects are fitted a second time with a log link, by quasi-likelihood (Wedderburn 1974), which allows
+zeros and estimates means. The two models' priors for a group are then averaged, by how well each predicts the groups
+that it has not seen. Values are in working units, in which an amount of nothing lies at `zero`.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ebshrink.likelihoods.poisson import Poisson
+from ebshrink.likelihoods.sample import Sample
+from ebshrink.numerics.interpolation import ramp
+from ebshrink.numerics.types import Array
+from ebshrink.priors.rule import Rule, exactly
+from ebshrink.terms.base import check
+
+_SKEWNESS = (0.01, 0.05)  # of a typical group's mean, over which the log link fades in
+_NEGATIVE_SHARE = (0.0, 0.02)  # of the sum of the values' sizes, over which it fades out
+_LEAST_LEVEL = 0.5  # standard errors; no true amount is taken to be smaller when its noise is set
+_WIDEST = 2.0  # a variance of log amounts, beyond which a normal prior is as good as flat
+_UNTEMPERED_GROUPS, _HEAD_START = 16, 2.0  # noise that grows with the level is itself a sign that effects multiply
+_SLACK, _LARGEST_CHANGE = 0.005, (0.35, 0.7)  # as shares of the total, and of a prior
+_LEAST_SHARE = 0.01  # taken off both models' shares, so that one which has faded out is not kept
+
+
+class Priors(NamedTuple):
+    """The mean of each group's true value, and all of its variance."""
+
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def of_additive(cls, sample: Sample, own: float) -> "Priors":
+        return cls(sample.base, own + (0 * sample.base if sample.base_variance is None else sample.base_variance))
+
+    @classmethod
+    def of_multiplied(cls, counts: Sample, own: float, zero: float) -> "Priors":
+        """From the prior of the log amounts, whose base is the log of its mean."""
+        centre, variance = cls.of_additive(counts, own)
+        return cls(zero + np.exp(centre), np.exp(2 * centre) * np.expm1(np.minimum(variance, _WIDEST)))
+
+
+@dataclass(frozen=True)
+class Amounts:
+    """How the model of the logarithms joins the additive one."""
+
+    zero: float
+    share: float
+    scaling: float = 1.0  # of every group's prior, so that the estimates add up
+
+    def __post_init__(self) -> None:
+        check(0 < self.share <= 1 and self.scaling > 0, "the amounts are out of range")
+
+    def averaged(self, additive: Sample, multiplied: Priors) -> Sample:
+        """The additive model leaves the groups' own variance to the method's prior, but a percentage is in the base's.
+
+        A group is weighted by the noise that it is expected to have, as in credibility theory (Bühlmann 1967).
+        """
+        data, shares = additive.normal, np.array([1 - self.share, self.share])
+        mean, variance = np.tensordot(shares, [Priors.of_additive(additive, 0.0), multiplied], 1)
+        noise = shares @ np.where(data.informative, [data.variance, data.usual_noise(*multiplied)], 1.0)
+        data = replace(data, variance=np.where(data.informative, noise, np.inf))
+        base = self.zero + self.scaling * (mean - self.zero)
+        return replace(additive, likelihood=data, base=base, base_variance=self.scaling**2 * variance)
+
+    def adding_up(self, sample: Sample, rule: Rule) -> "Amounts":
+        """With the scaling that brings the estimates' total near the raw one. The groups all have data.
+
+        A large claim gets little weight, so the total would fall short. A gap too large for that is a typo's.
+        """
+        shrinkage, estimate = exactly(lambda block: rule.apply(rule.extend(block))[0][1:3], rule, sample)
+        sizes, raw = np.nan_to_num(sample.size, nan=1.0), sample.normal.x
+        gap, slack = sizes @ (raw - estimate), _SLACK * sizes @ (raw - self.zero)
+        change = (gap - np.clip(gap, -slack, slack)) / (sizes @ (shrinkage * np.abs(sample.base - self.zero)))
+        return replace(self, scaling=float(1 + change * (1 - ramp(abs(float(change)), *_LARGEST_CHANGE))))
+
+
+def plausibility(sample: Sample, zero: float) -> float:
+    """From 0 to 1: how far these groups look like amounts, which are never negative and have noise skewed upward."""
+    if not (sample.likelihood.weighted_by_average and sample.parameters):
+        return 0.0
+    amounts = sample.normal.x - zero
+    negative = -np.minimum(amounts, 0).sum() / np.abs(amounts).sum()
+    return ramp(sample.normal.upward_skewness, *_SKEWNESS) * (1 - ramp(negative, *_NEGATIVE_SHARE))
+
+
+def as_counts(sample: Sample, priors: Priors, zero: float) -> Sample:
+    """Each mean as events in an exposure, with the same noise at the value that the `priors` and the data point to."""
+    data = sample.normal
+    noise = data.usual_noise(*priors)
+    likely = priors.mean + priors.variance / (priors.variance + noise) * (data.x - priors.mean)
+    least_noise = np.where(data.informative, np.minimum(data.usual_noise(zero + 0 * likely), noise), 1.0)
+    level = np.maximum(likely - zero, _LEAST_LEVEL * np.sqrt(least_noise))
+    # Skewed noise is heavy-tailed too, and would often pass for shared effects if it were taken at its variance.
+    noise = data.usual_noise(zero + level)
+    exposure = level / noise / (1 + np.minimum(noise / level**2, 1) / 2)
+    counts = Poisson(exposure * np.maximum(data.x - zero, 0), exposure)
+    return replace(sample, likelihood=counts, base=0 * sample.base, base_variance=None)
+
+
+def multiplied_share(counts: Sample, additive: Priors, multiplied: Priors, zero: float, plausible: float) -> float:
+    """By the density of the `counts` under a gamma prior with each model's moments, tempered as the shapes' is."""
+    seen, scores = counts.likelihood.informative, []
+    for mean, variance in (multiplied, additive):
+        mean = np.maximum(mean - zero, _LEAST_LEVEL * np.sqrt(variance))
+        scores.append(counts.likelihood[seen].log_marginal(np.log(mean[seen]), (variance / mean**2)[seen]).sum())
+    evidence = (scores[0] - scores[1]) * min(1, np.sqrt(_UNTEMPERED_GROUPS / seen.sum()))
+    return ramp(plausible * expit(evidence + _HEAD_START), _LEAST_SHARE, 1 - _LEAST_SHARE)

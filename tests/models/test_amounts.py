@@ -1,0 +1,82 @@
+"""Amounts whose effects multiply, under shared effects."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import ebshrink
+
+STORES = {"group": "store", "within": "chain", "value": "y"}
+
+
+def takings(seed, spread=1.5, rows=8):
+    random = np.random.default_rng(seed)
+    stores = pd.DataFrame({"chain": np.arange(240) // 8, "store": np.arange(240)})
+    truth = np.exp(3 + random.normal(0, spread, 30)[stores["chain"]] + random.normal(0, 0.15, 240))
+    days = stores.loc[stores.index.repeat(rows)]
+    return days.assign(y=random.gamma(4, truth[days["store"]] / 4)), truth
+
+
+def claims(seed):
+    random = np.random.default_rng(seed)
+    cells = pd.MultiIndex.from_product([range(10), range(8), range(4)], names=[*"abc"]).to_frame(index=False)
+    truth = 200 * np.exp(sum(random.normal(0, 0.3, 10)[cells[name]] for name in "abc"))
+    people = cells.loc[cells.index.repeat(np.ceil(random.lognormal(3, 1, len(cells))).astype(int))]
+    costs = truth[people.index] * 10 * random.lognormal(-0.5, 1, len(people))
+    return people.assign(y=costs * (random.random(len(people)) < 0.1)), truth
+
+
+def test_the_largest_stores_are_covered_as_the_rest_are():
+    covered = []
+    for seed in range(6):
+        days, truth = takings(seed)
+        table = ebshrink.fit(days, **STORES).table
+        assert np.mean(np.log(table["estimate"] / truth) ** 2) < 0.65 * np.mean(np.log(table["raw"] / truth) ** 2)
+        covered += [*((table["lower"] <= truth) & (truth <= table["upper"]))[table["rank"] <= 24]]
+    assert np.mean(covered) > 0.95 - 3 * np.sqrt(0.05 * 0.95 / len(covered))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_large_claims_add_up_and_none_is_nothing(seed):
+    people, truth = claims(seed)
+    table, textbook = (ebshrink.fit(people, group=[*"abc"], value="y", method=x).table for x in ("auto", "eb"))
+    assert table["n"] @ table["estimate"] == pytest.approx(people["y"].sum(), rel=0.02)
+    assert table["estimate"].min() > truth.min() / 4
+    assert np.mean((table["estimate"] - truth) ** 2) < np.mean((textbook["estimate"] - truth) ** 2)
+
+
+def test_a_typo_does_not_raise_everyone_to_meet_the_total():
+    days, _ = takings(0, spread=0.3)
+    typed = days.assign(y=np.append(1e6, days["y"][1:]))
+    clean, spoiled = (ebshrink.fit(each, **STORES).table["estimate"][8:] for each in (days, typed))
+    assert np.median(np.abs(spoiled / clean - 1)) < 0.03
+
+
+def test_the_units_do_not_matter():
+    days, _ = takings(1)
+    euros, cents = (ebshrink.fit(days.assign(y=days["y"] * unit), **STORES).table for unit in (1, 100))
+    assert_allclose(cents[["estimate", "sd"]] / 100, euros[["estimate", "sd"]], rtol=1e-5)
+
+
+def test_a_new_store_is_placed_by_a_percentage_of_its_chain(tmp_path):
+    days, truth = takings(2)
+    fit = ebshrink.fit(days[days["store"] % 8 > 0], **STORES)
+    fit.save(tmp_path / "model.json")
+    new = days[days["store"] % 8 == 0].groupby("store").head(1)
+    table = ebshrink.load(tmp_path / "model.json").predict(new)
+    pd.testing.assert_frame_equal(table, fit.predict(new))
+    assert np.abs(np.log(table["estimate"] / truth[::8])).max() < 0.6
+    assert (table["sd"] / table["estimate"]).between(0.08, 0.3).all()
+
+
+def test_forecasts_and_new_periods_multiply_too():
+    days, truth = takings(3, rows=24)
+    days["week"] = np.arange(len(days)) % 6
+    days.loc[days["week"] == 5, "y"] *= 1.5
+    options = {"group": "store", "time": "week", "value": "y"}
+    fit = ebshrink.fit(days[days["week"] < 5], **options, ahead=1)
+    forecast, risen = fit.table.query("week == 5"), fit.predict(days[days["week"] == 5])
+    assert np.median(forecast["estimate"] / truth) == pytest.approx(1, abs=0.05)
+    assert np.median(risen["estimate"] / truth) == pytest.approx(1.5, abs=0.1)
+    assert np.mean((forecast["lower"] <= truth) & (truth <= forecast["upper"])) > 0.88
