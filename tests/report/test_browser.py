@@ -10,7 +10,7 @@ from ebshrink.report.report import write_report
 
 playwright = pytest.importorskip("playwright.sync_api", reason="the browser tests need playwright")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the browser tests need chromium on PATH")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="the browser tests need chromium on PATH")]
 PHONE = {"width": 360, "height": 700}
 
 

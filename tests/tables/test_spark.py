@@ -11,7 +11,10 @@ import pytest
 from ebshrink.errors import InputError
 
 sql = pytest.importorskip("pyspark.sql", reason="pyspark is not installed")
-pytestmark = pytest.mark.skipif(not (shutil.which("java") or os.getenv("JAVA_HOME")), reason="Spark needs Java")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not (shutil.which("java") or os.getenv("JAVA_HOME")), reason="Spark needs Java"),
+]
 
 
 @pytest.fixture(scope="module")

@@ -20,7 +20,7 @@ from ebshrink.priors.conjugate import FLAT_VARIANCE, ROUGH, nodes, with_estimate
 from ebshrink.priors.flexible import bin_groups
 from ebshrink.priors.mixture import Nodes, Part, Prior, pooled_coefficients
 from ebshrink.priors.outliers import CountOutliers, SkewDiscountedOutliers, outlier_component, robust_weights, weighted
-from ebshrink.priors.rule import Components, Point, Rule
+from ebshrink.priors.rule import Components, Point, Rule, exactly
 from ebshrink.settings import Settings
 from ebshrink.terms.size import SizeRange, trend_strength
 
@@ -127,13 +127,12 @@ def benchmark_shift(prior: Prior, sample: Sample) -> float:
     its own estimate, every noisy group is pulled toward the wrong value. The raw total is unbiased in any case.
     The move fades smoothly to 0 where the gap could be chance.
     """
-    point, components = prior.apply(sample)
-    moves = sample.normal.x - point.estimate
+    moves = sample.normal.x - exactly(lambda block: [prior.apply(block)[0].estimate], prior, sample)[0]
     gap, variance = sample.frequency @ moves, sample.frequency @ moves**2
     if gap**2 <= _PLAIN_EVIDENCE**2 * variance:
         return 0.0
     # Where hardly any group relies on the prior, the gap is slight and no move of the target would close it.
-    room = max(float(sample.frequency @ _reliance(components, sample)), 1)
+    room = max(float(sample.frequency @ _reliance(prior.apply(sample)[1], sample)), 1)
     return float(gap * (1 - (_PLAIN_EVIDENCE**2 * variance / gap**2) ** 2) / room)
 
 
