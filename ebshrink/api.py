@@ -37,7 +37,7 @@ def fit(data: object, *, jobs: int | None = None, progress: bool = False, **opti
         InputError: The data or the options cannot be used; the message says why.
     """
     with showing_progress(progress), sharing(jobs):
-        return replace(Fit.of(*prepare(data, options)), jobs=jobs)
+        return replace(Fit.of(*prepare(data, options)), _jobs=jobs)
 
 
 class Job(NamedTuple):

@@ -77,12 +77,12 @@ class Model(FittedModel):
 class Fit(Results):
     """A `table` with one row a group, a JSON-ready `summary`, the `effects` of any structure, and what they lead to."""
 
-    jobs: int | None = None
+    _jobs: int | None = None
 
     @cached_property
     def model(self) -> Model:
         """The fitted prior, without the groups."""
-        with sharing(self.jobs):
+        with sharing(self._jobs):
             strata = run_all(StratumFit.for_new_groups, self.fits, "Fitting for new groups")
         return Model(self.reduced.kind, self.reduced.groups.family, self.reduced.roles, self.settings, tuple(strata))
 
@@ -116,7 +116,7 @@ class Fit(Results):
     def save(self, path: str | PathLike[str], *, jobs: int | None = None) -> None:
         """Store the prior as plain JSON, for `load`. That may refit the strata, with `jobs` or else `fit`'s."""
         path = self._not_the_source(path)
-        with sharing(self.jobs if jobs is None else jobs):
+        with sharing(self._jobs if jobs is None else jobs):
             self.model.save(path)
 
     def plot(
