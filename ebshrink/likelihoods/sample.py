@@ -29,7 +29,8 @@ class TooFewGroupsError(InputError):
 class Sample(PerGroup):
     """On the link scale, a group's prior has its centre at `base + columns @ coefficients`.
 
-    The logarithm of its spread is linear in `spread_columns`, and `base_variance` is added to that spread.
+    The logarithm of its spread is linear in `spread_columns`, and `base_variance` and `missing_variance` are added to
+    that spread.
     """
 
     likelihood: Likelihood
@@ -39,7 +40,9 @@ class Sample(PerGroup):
     frequency: Array  # how many groups the row stands for
     base_variance: Array | None = None
     spread_columns: Array | None = None  # d × q
-    unplaced: Mask | None = None  # the groups that lack a covariate, and so have no prior
+    missing_variance: Array | None = None  # what the covariates that a group lacks would have explained
+    rough_centres: Array | None = None  # at which that becomes a spread, where the base is not the whole target
+    unplaced: Mask | None = None  # the groups that lack a covariate, where the method then gives them no prior
     df: float = np.inf  # degrees of freedom of the pooled σ²
 
     @classmethod
@@ -84,7 +87,14 @@ class Sample(PerGroup):
     def linked(self) -> Linked:
         """Estimates on the link scale, with all the variance that is not the prior's own."""
         x, variance = self.likelihood.linked()
-        return Linked(x, variance if self.base_variance is None else variance + self.base_variance)
+        return Linked(x, variance if self.added_variance is None else variance + self.added_variance)
+
+    @cached_property
+    def added_variance(self) -> Array | None:
+        """That of the base and of any missing covariates."""
+        if self.base_variance is None or self.missing_variance is None:
+            return self.missing_variance if self.base_variance is None else self.base_variance
+        return self.base_variance + self.missing_variance
 
     @cached_property
     def pooled_centre(self) -> float:
@@ -128,19 +138,20 @@ class Sample(PerGroup):
         return np.exp(slopes @ self.spread_columns.T)
 
     def widened(self, spreads: Array) -> Array:
-        """The spreads, with the variance of the base added."""
-        return spreads if self.base_variance is None else spreads + self._base_spread
+        """The spreads, with the `added_variance`."""
+        return spreads if self.added_variance is None else spreads + self._added_spread
 
     @cached_property
-    def _base_spread(self) -> Array:
-        assert self.base_variance is not None
-        return self.likelihood.spread_at(self.base, self.base_variance)
+    def _added_spread(self) -> Array:
+        assert self.added_variance is not None
+        centres = self.rough_centres if self.base_variance is None and self.rough_centres is not None else self.base
+        return self.likelihood.spread_at(centres, self.added_variance)
 
     @cached_property
     def distinct(self) -> tuple["Sample", Index]:
         """One row for each set of identical groups, and where each group went."""
         repeats = self.likelihood.repeats()
-        if len(self) < _FEWEST_TO_MATCH or not repeats or self.base_variance is not None or self.unplaced is not None:
+        if len(self) < _FEWEST_TO_MATCH or not repeats or self.added_variance is not None or self.unplaced is not None:
             return self, slice(None)
         first, place = match([*repeats, self.base, *self.columns.T[1:], np.nan_to_num(self.size)])
         return replace(self[first], frequency=np.bincount(place, self.frequency).astype(np.float64)), place

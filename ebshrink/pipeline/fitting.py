@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from ebshrink.errors import InputError
-from ebshrink.likelihoods.groups import TextbookNoise, UnknownNoiseError
+from ebshrink.likelihoods.base import Likelihood
+from ebshrink.likelihoods.groups import NoiseModel, TextbookNoise, UnknownNoiseError
 from ebshrink.likelihoods.sample import TooFewGroupsError
 from ebshrink.likelihoods.scale import Scale
 from ebshrink.methods import METHODS
@@ -19,6 +21,7 @@ from ebshrink.noise import learn_noise
 from ebshrink.notes import Note
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.search import NotConvergedError
+from ebshrink.numerics.types import Mask
 from ebshrink.pipeline.attributes import group_attributes
 from ebshrink.pipeline.case_mix import LearnedAdjustment, learn_adjustment
 from ebshrink.pipeline.strata import Subtable, describe, split
@@ -107,22 +110,47 @@ def fit_stratum(subtable: Subtable, settings: Settings) -> StratumFit:
 
 
 def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -> StratumFit:
-    (key, rows, part), method = subtable, METHODS[settings.method]
-    roles = part.roles
+    part, method = subtable[2], METHODS[settings.method]
     noise = learn_noise(part.groups, part.unadjusted) if learns_noise else TextbookNoise(part.groups.pooled_sigma())
     observed = noise.likelihood(part.groups)
     scale = Scale.choose(part.groups, observed, stabilise=method.needs_normal)
 
-    covariates = roles.columns("covariate", "factor")
+    covariates = part.roles.columns("covariate", "factor")
     factors = tuple(name for name in part.levels if name in covariates and method.adaptive)
     regressors = [name for name in covariates if name not in factors]
-    usable = observed.informative & ~lacking_covariates(part, regressors)
+    usable = observed.informative & ~lacking_covariates(part, [] if method.adaptive else regressors)
     target = Target.learn(part, settings.target, regressors, usable)
-    sample = to_sample(part, observed, noise, scale, target)
-    fitted = sample if usable.all() else sample[usable]
-    target.check_independent(fitted.columns)
     if settings.tau2:
         settings = replace(settings, tau2=settings.tau2 / scale.unit**2)
+    fit_toward = partial(_fit_prior, subtable, settings, noise, observed, scale, factors, usable)
+    fit = fit_toward(target := target.allowing_gaps(part, usable) if method.adaptive else target)
+    if not target.missing:
+        return fit
+
+    # What a missing value leaves unexplained depends on the coefficients, so a table with any is fitted twice.
+    assert fit.result.coefficients is not None
+    missing, values = replace(target.missing, coefficients=fit.result.coefficients), target.covariates(part)
+    if np.isnan(values[usable]).any():
+        missing = missing.learned(values[usable], fit.sample[usable], fit.stratum.rule)
+    target = replace(target, missing=missing)
+    return fit_toward(target) if np.isnan(values).any() else replace(fit, stratum=replace(fit.stratum, target=target))
+
+
+def _fit_prior(
+    subtable: Subtable,
+    settings: Settings,
+    noise: NoiseModel,
+    observed: Likelihood,
+    scale: Scale,
+    factors: tuple[str, ...],
+    usable: Mask,
+    target: Target,
+) -> StratumFit:
+    """Fit any terms, with these shrunken `factors`, and the prior of what they leave."""
+    (key, rows, part), method = subtable, METHODS[settings.method]
+    roles, sample = part.roles, to_sample(part, observed, noise, scale, target)
+    fitted = sample if usable.all() else sample[usable]
+    target.check_independent(fitted.columns)
 
     learned, notes, calendar = None, list[Note](), None
     margins = method.adaptive and len(roles.group) > 1 and settings.target is None and roles.target_column is None

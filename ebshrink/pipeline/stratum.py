@@ -112,13 +112,8 @@ def to_sample(part: Reduced, observed: Likelihood, noise: NoiseModel, scale: Sca
         base, columns = target.centres(part, observed, likelihood, scale), np.empty((count, 0))
     else:
         base, columns = np.zeros(count), target.design(part)
+    sample = Sample(likelihood, base, columns, sizes(part), frequency=np.ones(count), df=noise.df(part.groups))
+    if target.missing:
+        return target.missing.applied(sample, target.covariates(part))
     unplaced = lacking_covariates(part, target.columns)
-    return Sample(
-        likelihood,
-        base,
-        columns,
-        sizes(part),
-        frequency=np.ones(count),
-        unplaced=unplaced if unplaced.any() else None,
-        df=noise.df(part.groups),
-    )
+    return replace(sample, unplaced=unplaced) if unplaced.any() else sample

@@ -1,6 +1,6 @@
 """What groups are shrunk toward: a value that the user names, or a regression on the group's own columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,7 @@ import pandas as pd
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.base import Likelihood
 from ebshrink.likelihoods.scale import TRANSFORMS, Scale
+from ebshrink.models.missing import MissingCovariates
 from ebshrink.numerics.types import Array, Mask
 from ebshrink.reduce.reduced import Reduced
 
@@ -48,6 +49,7 @@ class Target:
     column: str | None = None
     slopes: tuple[Slope, ...] = ()
     factors: tuple[Factor, ...] = ()
+    missing: MissingCovariates | None = None  # without it, a group that lacks a covariate has no prior
 
     @classmethod
     def learn(cls, reduced: Reduced, named: str | float | None, fixed: list[str], usable: Mask) -> "Target":
@@ -59,7 +61,8 @@ class Target:
             )
         numeric = [name for name in roles.covariate if name in reduced.numbers]
         categorical = [name for name in reduced.levels if name in fixed]
-        slopes = tuple(_slope(name, reduced.numbers[name].to_numpy()[usable]) for name in numeric if usable.any())
+        given = {name: reduced.numbers[name].to_numpy()[usable] for name in numeric}
+        slopes = tuple(slope for name, values in given.items() if (slope := _slope(name, values)))
         factors = tuple(Factor(name, _levels(reduced.levels[name][usable])) for name in categorical if usable.any())
         if 1 + len(slopes) + sum(len(factor.levels) - 1 for factor in factors) > MOST_COEFFICIENTS and factors:
             largest = max(factors, key=lambda factor: len(factor.levels))
@@ -105,11 +108,19 @@ class Target:
             raise self._impossible(value, f"counts: it must be {allowed}.{hint}")
         return working.centre_at(scale.working(values))
 
+    def allowing_gaps(self, reduced: Reduced, usable: Mask) -> "Target":
+        """The target with the moments of its covariates, from which missing ones are filled in."""
+        return replace(self, missing=MissingCovariates.over(self.covariates(reduced)[usable])) if self.slopes else self
+
+    def covariates(self, reduced: Reduced) -> Array:
+        """Groups × numeric covariates, standardised; NaN where one is missing."""
+        columns = [(reduced.numbers[slope.column].to_numpy() - slope.middle) / slope.unit for slope in self.slopes]
+        return np.reshape(columns, (len(columns), len(reduced.labels))).T
+
     def design(self, reduced: Reduced) -> Array:
         """A column for each of the `terms`. A group that lacks a covariate has 0 for it."""
-        slopes = [(reduced.numbers[slope.column].to_numpy() - slope.middle) / slope.unit for slope in self.slopes]
         indicators = [factor.indicators(reduced.levels[factor.column]) for factor in self.factors]
-        return np.column_stack([np.ones(len(reduced.labels)), *map(np.nan_to_num, slopes), *indicators])
+        return np.column_stack([np.ones(len(reduced.labels)), np.nan_to_num(self.covariates(reduced)), *indicators])
 
     def check_independent(self, columns: Array) -> None:
         """Refuse a term that the earlier ones determine. Too few groups for the terms is the method's to report."""
@@ -141,8 +152,12 @@ def lacking_covariates(reduced: Reduced, columns: list[str]) -> Mask:
     return lacking
 
 
-def _slope(name: str, values: Array) -> Slope:
-    return Slope(name, float(np.median(values)), float(np.ptp(values)) or 1.0)
+def _slope(name: str, values: Array) -> Slope | None:
+    """None where missing values leave nothing to learn a slope from."""
+    known = values[~np.isnan(values)]
+    if not known.size or (known.size < values.size and not np.ptp(known)):
+        return None
+    return Slope(name, float(np.median(known)), float(np.ptp(known)) or 1.0)
 
 
 def _levels(values: "pd.Series[str]") -> tuple[str, ...]:

@@ -88,7 +88,8 @@ def suits_table(rule: Rule, sample: Sample) -> bool:
     data = sample.likelihood
     if len(sample) < _FEWEST_GROUPS or rule.precision is not ORDINARY or not data.gaussian or data.weighted_by_average:
         return False
-    return sample.parameters <= 1 and sample.unplaced is None and not np.ptp(np.nan_to_num(sample.size))
+    complete = sample.unplaced is None and sample.missing_variance is None
+    return sample.parameters <= 1 and complete and not np.ptp(np.nan_to_num(sample.size))
 
 
 def tabulated(work: Work, rule: Rule, sample: Sample, tolerance: Callable[[Array], Array]) -> list[Array]:

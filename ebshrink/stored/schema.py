@@ -3,8 +3,11 @@
 from dataclasses import fields
 from typing import Any, TypeVar, get_args
 
+import numpy as np
+
 from ebshrink.likelihoods.groups import TextbookNoise
 from ebshrink.likelihoods.scale import Scale
+from ebshrink.models.missing import MissingCovariates
 from ebshrink.pipeline.stratum import FittedModel, Obstacle, Stratum
 from ebshrink.pipeline.target import Factor, Slope, Target
 from ebshrink.priors.mixture import Prior
@@ -12,7 +15,7 @@ from ebshrink.reduce.roles import LISTS, Kind, Roles
 from ebshrink.settings import Settings
 from ebshrink.stored.guarded_net import GuardedNet, GuardingNoise
 from ebshrink.stored.noise import read_noise, write_noise
-from ebshrink.stored.record import Json, Record, expect, without_defaults
+from ebshrink.stored.record import Json, Record, covariances, expect, triangles, without_defaults
 from ebshrink.stored.rules import read_rule, write_rule
 from ebshrink.stored.terms import read_terms, write_fields
 
@@ -110,6 +113,7 @@ def _write_target(target: Target) -> Json:
         "column": target.column,
         "slopes": [{"column": each.column, "middle": each.middle, "unit": each.unit} for each in target.slopes],
         "factors": [{"column": each.column, "levels": list(each.levels)} for each in target.factors],
+        "missing": target.missing and _write_missing(target.missing),
     }
     return without_defaults(content, slopes=[], factors=[])
 
@@ -121,9 +125,25 @@ def _read_target(record: Record, roles: Roles) -> Target:
     )
     factors = tuple(Factor(each.text("column"), each.texts("levels")) for each in record.records("factors"))
     expect(all(0 < len(each.levels) == len(set(each.levels)) for each in factors), "a factor's levels are not distinct")
-    target = Target(record.number("value", None), record.text("column", None), slopes, factors)
+    missing = _read_missing(record.record("missing"), len(slopes)) if "missing" in record else None
+    expect(not missing or (slopes and not factors), "'missing' does not match the covariates")
+    target = Target(record.number("value", None), record.text("column", None), slopes, factors, missing)
     expect(
         set(target.columns) <= {*roles.columns("covariate", "factor", "target_column")},
         "the target has an unknown column",
     )
     return target
+
+
+def _write_missing(missing: MissingCovariates) -> Json:
+    return without_defaults(vars(missing) | {"covariance": triangles(missing.covariance)}, multiple=1)
+
+
+def _read_missing(record: Record, count: int) -> MissingCovariates:
+    means, coefficients, shifts = map(record.array, ("means", "coefficients", "shifts"))
+    variances, covariance = record.array("variances", least=0), covariances(record.array("covariance"), count)
+    lengths = {len(means), len(coefficients) - 1, len(shifts), len(variances)}
+    expect(lengths == {count}, "'missing' does not match the covariates")
+    expect((np.linalg.eigvalsh(covariance) > 0).all(), "the covariates' covariance is singular")
+    multiple = record.number("multiple", 1.0, positive=True)
+    return MissingCovariates(means, covariance, coefficients, shifts, variances, multiple)

@@ -108,7 +108,7 @@ def test_a_covariate_that_cannot_be_used_is_named(change, message):
         table_of("rows").changed(change).fit("eb", covariate=["dose", "other"])
 
 
-@pytest.mark.parametrize("method", TARGETED)
+@pytest.mark.parametrize("method", [method for method in TARGETED if method != "auto"])
 def test_a_group_that_lacks_a_covariate_keeps_its_raw_estimate_and_changes_nothing(method):
     sample = table_of("estimates")
     table = sample.changed(lambda data: data.assign(dose=data["dose"].drop(3))).fit(method, covariate="dose").table
