@@ -31,6 +31,7 @@ from ebshrink.terms.size import SizeTrend
 # Link units; the sd of a prior that keeps a coefficient finite. The second is Gelman, Jakulin, Pittau and Su's (2008),
 # under which expectation propagation settles even for a table with no events.
 _TEXTBOOK_SD, _PENALISED_SD = 10.0, 2.5
+_HELD = 1e-6  # times a term's variance, it is as if the effects were known
 
 
 @dataclass(frozen=True)
@@ -187,10 +188,15 @@ class LearnedStructure:
         if not coefficients.size:
             return mean, variance, df
         typical = solution.weights @ shared.groups.numbers / solution.weights.sum()
+        factors = [at for at, term in enumerate(shared.terms) if term.kind == "factor"]
+        if factors:  # the mean is over the table's own levels, as for any covariate, and not a population of others
+            blocks = (each * _HELD if at in factors else each for at, each in enumerate(solution.parameters.blocks))
+            held = replace(solution, parameters=solution.parameters._replace(blocks=tuple(blocks)))
+            covariance = solution.noise * held.variances.covariances[0]
         sd = np.sqrt(typical @ covariance @ typical)
         low, high = data.mean_at(typical @ coefficients + sd * np.array([-0.5, 0.5]))
         if np.isfinite(df):  # Satterthwaite's, from each term's part in the variance of the mean
-            chosen = [at for at, term in enumerate(shared.terms) if isinstance(term, Levels)]
+            chosen = [at for at, term in enumerate(shared.terms) if isinstance(term, Levels) and at not in factors]
             levels = np.array([*(max(solution.model.blocks[at].size, 2) for at in chosen), df + 1])
             parts = np.array([*(solution.parameters.blocks[at][0] for at in chosen), 0]) / levels
             parts[-1] = max(sd**2 - parts.sum(), 0)

@@ -8,12 +8,15 @@ from scipy.special import chdtrc
 
 from ebshrink.likelihoods.base import Likelihood
 from ebshrink.methods.result import MethodResult
+from ebshrink.numerics.codes import combined, sum_by
 from ebshrink.numerics.ordering import median, quantile
-from ebshrink.numerics.types import Array, Rows
+from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.posterior.groups import GroupPosteriors, Scores
 from ebshrink.priors.mixture import Prior
+from ebshrink.terms.levels import Levels
 
 _MOST_STEPS = 100
+_TREND_VARIANCE = (0.4, 2.0)  # multiples of the fitted one, with no sign of a trend in size and with a plain one
 
 
 class Heterogeneity(NamedTuple):
@@ -65,9 +68,10 @@ def overall(
 ) -> Overall | None:
     """The random-effects summary (DerSimonian and Laird 1986); None when no group has noisy data.
 
-    About a fitted target the estimate is the mean of the groups' estimates. Under `eb` that is the inverse-variance
-    mean, and under `auto` it stays right when size predicts the value. The intervals are the textbook's normal ones, or
-    `t_intervals` (Higgins, Thompson and Spiegelhalter 2009). Groups in the same one of the `tests` share a control.
+    About a fitted target the estimate is the mean of the groups' estimates, by their `_population_weights`. Under `eb`
+    that is the inverse-variance mean, and under `auto` it stays right when size predicts the value. The intervals are
+    the textbook's normal ones, or `t_intervals` (Higgins, Thompson and Spiegelhalter 2009). Groups in the same one of
+    the `tests` share a control.
     """
     used = ~groups.observed.flat
     if not used.any():
@@ -76,21 +80,26 @@ def overall(
     pooled = data.mean_at(np.array(data.pooled_centre(np.ones(count))))
     raw, noise = data.linearised(pooled)
     own_scale = groups.has_prior and groups.named_target is None and groups.stratum.scale.stabiliser == "identity"
-    targets = scores["target"][used & ~np.isnan(scores["target"])]
-    between_targets = float(targets.var()) if own_scale else 0.0
+    shares, placed = _population_weights(groups, used), used & ~np.isnan(scores["target"])
+    between_targets = float(np.cov(scores["target"][placed], aweights=shares[placed], ddof=0)) if own_scale else 0.0
     if own_scale and tau2 is not None:
         total = tau2 + between_targets
     else:
         total = paule_mandel(raw - pooled, noise, np.ones((count, 1)))
     variances = noise * result.noise + total
     weights = variances.min() / variances
-    mean = float(scores["estimate"][used].mean() if own_scale else np.average(raw, weights=weights))
+    values, shares = (scores["estimate"][used], shares[used]) if own_scale else (raw, weights)
+    mean = float(np.average(values, weights=shares))
     variance = float(variances.min() / weights.sum())
     if tests is not None:  # arms that share a control of about their size have noises that correlate by ½
         arms, noise_share = np.bincount(tests), weights @ (noise / variances) / weights.sum()
         variance *= float(1 + (arms @ arms / arms.sum() - 1) / 2 * noise_share)
     if own_scale and not groups.learned:
-        variance = max(variance, _extrapolation(groups, result, mean) + between_targets / count)
+        added = max(_extrapolation(groups, result, mean) + between_targets / count - variance, 0)
+        if added and result.size_trend and groups.sample.parameters == 1:
+            targets = scores["target"][used]
+            added = _by_evidence(float(targets.mean() - np.average(targets, weights=weights)), added)
+        variance += added
     df = count - 1 if t_intervals and count > 1 else np.inf
     if groups.learned:  # groups that share effects are not independent
         mean, variance, df = groups.learned.overall(mean, variance, df, groups.stratum.scale)
@@ -101,6 +110,37 @@ def overall(
         return Overall(mean, variance**0.5, limits, None, None)
     prediction = interval(data, mean, variance + total, max(df - 1, 1), level)
     return Overall(mean, variance**0.5, limits, prediction, heterogeneity(raw, noise, total))
+
+
+def _population_weights(groups: GroupPosteriors, used: Mask) -> Array:
+    """Each used group's weight in the mean of the population of parents, so that a large family does not outvote them.
+
+    These are the generalised least squares weights of the true values, V⁻¹1, in each period. For nested terms they are
+    found from the innermost outward. With them, a mixed model's estimates average to its intercept.
+    """
+    weights = used.astype(np.float64)
+    if not groups.learned:
+        return weights
+    shared, rows = groups.learned.shared, groups.learned.rows
+    parameters, timed = shared.fit.solution.parameters, shared.groups.places is not None
+    terms = list(zip(shared.terms, parameters.blocks, strict=True))
+    own = parameters.own + sum(each[0] for term, each in terms if term.kind in ("lasting", "drift"))
+    for term, variance in reversed(terms):
+        if isinstance(term, Levels) and term.kind == "parent":
+            family = term.block(shared.groups).codes
+            family = combined(family, shared.groups.keys[-1].codes) if timed else family
+            weights[rows] /= 1 + variance[0] / own * sum_by(family, weights[rows])[family]
+    return weights
+
+
+def _by_evidence(move: float, variance: float) -> float:
+    """What a trend in size adds to the mean's variance, when it `move`s the mean and its fit implies this `variance`.
+
+    That fit has one prior variance for the curve, which is too large where the data show no trend and too small where
+    they show one. The evidence is Hausman's (1978): the gap between an efficient estimate and a robust one, over the
+    gap between their variances.
+    """
+    return variance * float(np.average(_TREND_VARIANCE, weights=[variance, move**2]))
 
 
 def _extrapolation(groups: GroupPosteriors, result: MethodResult, mean: float) -> float:

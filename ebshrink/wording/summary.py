@@ -210,6 +210,8 @@ def _pulled_toward(summary: SummaryDict) -> str:
     if target["kind"] in ("column", "regression"):
         source = "their values in" if target["kind"] == "column" else "a regression on"
         return f"{source} {', '.join(target['columns'])}"
+    if _follows_mix(summary):
+        return "what is typical for a group with their mix of rows"
     if summary["size_trend"] and summary["size_trend"]["matters"]:
         return "what is typical for a group of their size"
     if target["kind"] == "value":
@@ -220,11 +222,16 @@ def _pulled_toward(summary: SummaryDict) -> str:
     return f"their target, {middle}"
 
 
+def _follows_mix(summary: SummaryDict) -> bool:
+    """Whether the targets depend on the groups' mixes of rows."""
+    return (summary.get("adjustment") or {}).get("mix_slope") is not None
+
+
 def _trend(summary: SummaryDict) -> list[str]:
     trend = summary["size_trend"]
     if not trend:
         return []
-    if summary["structure"] or summary["target"]["kind"] != "mean":  # then targets differ for other reasons too
+    if summary["structure"] or summary["target"]["kind"] != "mean" or _follows_mix(summary):  # so sizes are not all
         return ["The targets also allow for any trend with size."]
     if not trend["matters"]:
         return ["Small and large groups were pulled toward much the same value."]

@@ -48,3 +48,49 @@ def test_a_forecast_of_a_ratio_has_the_sd_that_its_limits_imply(groups):
     ahead = fit.table.query("year == 5")
     np.testing.assert_allclose(ahead["sd"], (ahead["upper"] - ahead["lower"]) / 3.92, rtol=0.1)
     np.testing.assert_allclose(ahead["estimate"], (ahead["upper"] + ahead["lower"]) / 2, rtol=0.005)
+
+
+def families(seed=0):
+    """One study reports 40 effects, all high. The 14 others report 2 each."""
+    random, study = np.random.default_rng(seed), np.repeat(np.arange(15), [40] + [2] * 14)
+    truth = np.append(1.0, random.normal(0, 0.4, 14))[study] + random.normal(0, 0.1, len(study))
+    return pd.DataFrame({"study": study, "g": range(len(study)), "y": random.normal(truth, 0.17), "se": 0.17})
+
+
+def test_a_study_with_many_effects_counts_as_in_the_multilevel_model():
+    options = {"group": "g", "value": "y", "se": "se", "within": "study"}
+    default, reml = (ebshrink.fit(families(), **options, method=name).summary["overall"] for name in ("auto", "eb"))
+    assert default["estimate"] == pytest.approx(reml["estimate"], abs=reml["se"] / 5)
+    assert default["se"] == pytest.approx(reml["se"], rel=0.15)
+
+
+def test_the_overall_rate_is_that_of_the_population_of_parents():
+    data = families().assign(n=5000, k=lambda d: (500 * np.exp(d["y"])).round())
+    overall = ebshrink.fit(data, group="g", within="study", **PROPORTIONS).summary["overall"]
+    assert overall["estimate"] == pytest.approx(data.groupby("study")["k"].mean().mean() / 5000, rel=0.05)
+
+
+def test_a_factor_does_not_widen_the_overall_interval():
+    data, roles = ebshrink.example("milk"), {"group": "small_area", "value": "direct_estimate", "se": "sd"}
+    plain, by_area = (ebshrink.fit(data, **roles, **more).summary["overall"] for more in ({}, {"factor": "major_area"}))
+    assert [by_area["lower"], by_area["upper"]] == pytest.approx([plain["lower"], plain["upper"]], abs=0.03)
+
+
+def test_sizes_that_predict_nothing_widen_the_overall_interval_by_little():
+    random, widths = np.random.default_rng(0), []
+    for _ in range(10):
+        n = np.append(random.integers(100, 600, 38), [20_000, 30_000])
+        data = pd.DataFrame({"y": random.normal(0, 20 / n**0.5), "se": 20 / n**0.5, "n": n})
+        fits = (ebshrink.fit(data, value="y", se="se", n="n", target=target) for target in (None, "mean"))
+        widths.append([fit.summary["overall"]["se"] for fit in fits])
+    assert np.median(np.divide(*np.transpose(widths))) < 1.5
+
+
+def test_under_adjustment_no_target_is_put_down_to_size_alone():
+    random = np.random.default_rng(0)
+    g = np.repeat(np.arange(40), random.integers(5, 200, 40))
+    w = random.normal(size=40)[g] + random.normal(size=len(g))
+    data = pd.DataFrame({"g": g, "w": w, "y": random.normal(w + np.log(np.bincount(g))[g])})
+    words = " ".join(ebshrink.fit(data, group="g", value="y", adjust="w").describe())
+    assert "The targets also allow for any trend with size." in words
+    assert "were pulled toward" not in words
