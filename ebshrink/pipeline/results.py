@@ -15,7 +15,7 @@ from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.pipeline.fitting import StratumFit, fit_stratum, for_each_stratum
 from ebshrink.pipeline.forecast import with_periods
-from ebshrink.pipeline.scoring import decide, describe_references, score
+from ebshrink.pipeline.scoring import decide, describe_references, periods_of, score
 from ebshrink.pipeline.strata import Subtable
 from ebshrink.pipeline.stratum import gathered
 from ebshrink.pipeline.summary import Scored, summarise
@@ -91,8 +91,11 @@ class Results:
         return self._transform.inverse(self._gather([fit.part.groups.raw for fit in self.fits]))
 
     def control_limits(self, sizes: Array, chance: float) -> tuple[Array, Array]:
-        """Where this share of raw estimates of these `sizes` would lie, were every true value the overall mean."""
-        means = [each.overall.estimate for each in self.scored if each.overall]
+        """Where this share of raw estimates of these `sizes` would lie, were every true value the overall mean.
+
+        Over time, that is the last period's.
+        """
+        means = [each.overall.latest for each in self.scored if each.overall]
         data, mean = self.fits[0].observed, float(np.mean(means)) if means else np.nan
         lower, upper = (data.raw_quantiles(mean, sizes, (1 + side * chance) / 2) for side in (-1, 1))
         return self._transform.inverse(lower), self._transform.inverse(upper)
@@ -142,9 +145,13 @@ def _fit_and_score(subtable: Subtable, settings: Settings) -> Scored:
     scores = score(fit, settings)
     tau2, prior = prior_variance(fit, fit.result, scores)
     adaptive = METHODS[settings.method].adaptive
-    pooled = overall(fit, fit.result, scores, tau2, settings.level, tests=_tests(fit.part), t_intervals=adaptive)
+    (calendar, places), tests = periods_of(fit), _tests(fit.part)
+    pooled = overall(fit, fit.result, scores, tau2, settings.level, tests=tests, places=places, t_intervals=adaptive)
     if pooled and fit.observed.informative.sum() > 1:  # a lone group's own value may not be stored
-        fit = replace(fit, stratum=replace(fit.stratum, overall=(pooled.estimate, pooled.se)))
+        stratum = replace(fit.stratum, overall=(pooled.estimate, pooled.se))
+        if pooled.periods:
+            stratum = replace(stratum, period_means=pooled.periods, calendar=calendar)
+        fit = replace(fit, stratum=stratum)
     return Scored(fit, scores | decide(fit, scores, settings) if settings.fdr else scores, tau2, prior, pooled)
 
 

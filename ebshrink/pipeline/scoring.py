@@ -1,6 +1,7 @@
 """A stratum's columns of the table, as the settings ask for them, in the units of the groups' statistics."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,16 @@ import numpy as np
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.methods import METHODS
+from ebshrink.numerics.codes import sum_by
 from ebshrink.numerics.types import Array
+from ebshrink.pipeline.attributes import group_attributes
 from ebshrink.pipeline.forecast import cohorts
-from ebshrink.pipeline.stratum import Placement, gathered
+from ebshrink.pipeline.stratum import Placement, gathered, to_sample
 from ebshrink.posterior.groups import Scores
+from ebshrink.posterior.overall import PeriodMeans
 from ebshrink.posterior.ranks import rank_columns
 from ebshrink.posterior.verdicts import Reference, verdicts
+from ebshrink.reduce.periods import Calendar, read_periods
 from ebshrink.settings import Settings
 
 DEFAULT_FDR = 0.05
@@ -33,7 +38,7 @@ def decide(placement: Placement, scores: Scores, settings: Settings) -> Scores:
 
 
 def reference(placement: Placement, settings: Settings) -> Reference:
-    """The threshold, else no effect for two arms, else a named target, else the overall mean."""
+    """The threshold, else no effect for two arms, else a named target, else the mean of the period or of all."""
     ones = np.ones(len(placement.rows))
     if settings.threshold is not None:
         return Reference("threshold", _threshold(placement, settings.threshold) * ones)
@@ -41,8 +46,37 @@ def reference(placement: Placement, settings: Settings) -> Reference:
         return Reference("no effect", 0 * ones)
     if placement.named_target is not None:
         return Reference("target", placement.named_target)
+    if (means := placement.stratum.period_means) and (places := periods_of(placement)[1]) is not None:
+        return Reference("period", _period_means(placement, means, places))
     mean, se = placement.stratum.overall or (np.nan, 0.0)
     return Reference("overall", mean * ones, se)
+
+
+def periods_of(placement: Placement) -> tuple[Calendar, Array] | tuple[None, None]:
+    """The calendar of the groups' periods, and each one's place in it."""
+    labels, roles = placement.part.labels, placement.part.roles
+    if roles.time is None:
+        return None, None
+    return read_periods(labels[roles.time], placement.stratum.calendar, roles.date_format)
+
+
+def _period_means(placement: Placement, means: PeriodMeans, places: Array) -> Array:
+    """Under a stored model, a later period's mean has moved from the last one's as far as its groups' targets have.
+
+    The mean of those groups themselves would depend on which of them were given.
+    """
+    stratum, part, data = placement.stratum, placement.part, placement.sample.likelihood
+    values, later = means.at(places), places > means.places[-1]
+    if not (stratum.structure and later.any()):
+        return values
+    sample = to_sample(part, placement.observed, stratum.noise, stratum.scale, stratum.target)
+    groups = group_attributes(part, stratum.factors, sample.columns, data.informative, stratum.calendar)[0]
+    before = stratum.structure.place(replace(groups, places=np.minimum(places, means.places[-1]), size=None), sample)
+    period = np.unique(places[later], return_inverse=True)[1]
+    moves = sum_by(period, (placement.sample.base - before.base)[later]) / np.bincount(period)
+    centres = data.centre_at(stratum.scale.working(values[later])) + moves[period]
+    values[later] = stratum.scale.value(data.mean_at(centres))
+    return values
 
 
 def describe_references(placements: Sequence[Placement], settings: Settings) -> tuple[dict[str, Any], Array]:
@@ -51,7 +85,8 @@ def describe_references(placements: Sequence[Placement], settings: Settings) -> 
     inverse = TRANSFORMS[placements[0].groups.transform].inverse
     values = inverse(gathered(placements, [each.values for each in references]))
     shared = float(values[0]) if (values == values[0]).all() else None
-    return {"fdr": settings.fdr or DEFAULT_FDR, "reference": shared, "reference_kind": references[0].kind}, values
+    kind = next((each.kind for each in references if each.kind == "period"), references[0].kind)
+    return {"fdr": settings.fdr or DEFAULT_FDR, "reference": shared, "reference_kind": kind}, values
 
 
 def _threshold(placement: Placement, threshold: float) -> float:

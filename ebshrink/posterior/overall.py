@@ -27,6 +27,24 @@ class Heterogeneity(NamedTuple):
     i2: float
 
 
+class PeriodMeans(NamedTuple):
+    """The mean of the true values in each period that has two or more groups, in order of time."""
+
+    places: Array
+    means: Array
+
+    @classmethod
+    def over(cls, places: Array, values: Array, weights: Array) -> "PeriodMeans | None":
+        """None for a single series, which has nothing but its other periods to be compared with."""
+        distinct, period, counts = np.unique(places, return_inverse=True, return_counts=True)
+        means = sum_by(period, weights * values) / sum_by(period, weights)
+        return cls(distinct[counts > 1], means[counts > 1]) if counts.max() > 1 else None
+
+    def at(self, places: Array) -> Array:
+        """Any other period takes its mean from those beside it."""
+        return np.asarray(np.interp(places, *self))
+
+
 class Overall(NamedTuple):
     """The mean of the true values, and where a new group's would lie."""
 
@@ -35,6 +53,12 @@ class Overall(NamedTuple):
     limits: tuple[float, float]
     prediction: tuple[float, float] | None
     heterogeneity: Heterogeneity | None
+    periods: PeriodMeans | None = None
+
+    @property
+    def latest(self) -> float:
+        """The mean in the last period, if there are periods."""
+        return float(self.periods.means[-1]) if self.periods else self.estimate
 
 
 def prior_variance(
@@ -64,6 +88,7 @@ def overall(
     level: float,
     *,
     tests: Rows | None,
+    places: Array | None,
     t_intervals: bool,
 ) -> Overall | None:
     """The random-effects summary (DerSimonian and Laird 1986); None when no group has noisy data.
@@ -71,7 +96,7 @@ def overall(
     About a fitted target the estimate is the mean of the groups' estimates, by their `_population_weights`. Under `eb`
     that is the inverse-variance mean, and under `auto` it stays right when size predicts the value. The intervals are
     the textbook's normal ones, or `t_intervals` (Higgins, Thompson and Spiegelhalter 2009). Groups in the same one of
-    the `tests` share a control.
+    the `tests` share a control, and `places` are those of any periods.
     """
     used = ~groups.observed.flat
     if not used.any():
@@ -109,7 +134,8 @@ def overall(
     if count == 1:
         return Overall(mean, variance**0.5, limits, None, None)
     prediction = interval(data, mean, variance + total, max(df - 1, 1), level)
-    return Overall(mean, variance**0.5, limits, prediction, heterogeneity(raw, noise, total))
+    periods = None if places is None else PeriodMeans.over(places[used], values, shares)
+    return Overall(mean, variance**0.5, limits, prediction, heterogeneity(raw, noise, total), periods)
 
 
 def _population_weights(groups: GroupPosteriors, used: Mask) -> Array:

@@ -22,7 +22,7 @@ _FARTHEST = 700.0  # logits or log rates, for a reference at the very end of the
 class Reference(NamedTuple):
     """What each group is compared with, in the units of the groups' statistics."""
 
-    kind: Literal["threshold", "no effect", "target", "overall"]
+    kind: Literal["threshold", "no effect", "target", "period", "overall"]
     values: Array
     se: float = 0.0
 

@@ -124,7 +124,7 @@ def strata(view: View) -> Listing | None:
     }
     table = [
         Column(capital(view.labels.heading(columns)), distinct(view.labels.joined(rows, columns), 60), numeric=False),
-        _values("Average", np.array([view.overalls[each]["estimate"] for each in stratum[rows]]), view.units),
+        _values("Average", view.averages[stratum[rows]], view.units),
         Column(
             "Highest" if view.sign > 0 else "Lowest",
             distinct(view.labels.joined(rows, slice(columns.stop, view.labels.width)), 60),

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ebshrink.diagnostics.checks import ModelCheck, check_model
 from ebshrink.errors import InputError, suggestion
+from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.pipeline.results import Results
 from ebshrink.reduce.periods import read_periods
@@ -240,6 +241,12 @@ class View:
         parts = [part.get("overall") or {} for part in self.stratum_summaries]
         keys = ("estimate", "lower", "upper", "prediction_lower", "prediction_upper", "i2", "q", "q_p")
         return [{key: np.nan if part.get(key) is None else part[key] for key in keys} for part in parts]
+
+    @property
+    def averages(self) -> Array:
+        """Each stratum's mean of the true values; over time, in its last period."""
+        means = [each.overall.latest if each.overall else np.nan for each in self.results.scored]
+        return TRANSFORMS[self.results.reduced.groups.transform].inverse(np.array(means))
 
     @cached_property
     def check(self) -> ModelCheck:

@@ -10,6 +10,7 @@ from ebshrink.likelihoods.scale import Scale
 from ebshrink.models.missing import MissingCovariates
 from ebshrink.pipeline.stratum import FittedModel, Obstacle, Stratum
 from ebshrink.pipeline.target import Factor, Slope, Target
+from ebshrink.posterior.overall import PeriodMeans
 from ebshrink.priors.mixture import Prior
 from ebshrink.reduce.roles import LISTS, Kind, Roles
 from ebshrink.settings import Settings
@@ -70,6 +71,7 @@ def _write_stratum(stratum: Stratum) -> Json:
         **{key: write_fields(getattr(stratum, key)) for key in ("adjustment", "structure", "factors", "calendar")},
         "obstacle": stratum.obstacle,
         "overall": stratum.overall and {"estimate": stratum.overall[0], "se": stratum.overall[1]},
+        "period_means": stratum.period_means and without_defaults(stratum.period_means._asdict()),
     }
     return without_defaults(content, key=[], factors=[], scale={}, target={})
 
@@ -99,12 +101,20 @@ def _read_stratum(record: Record, family: str, roles: Roles) -> Stratum:
         target=target,
         obstacle=record.text("obstacle", None, allowed=get_args(Obstacle)),
         overall=(overall.number("estimate"), overall.number("se", least=0)) if "overall" in record else None,
+        period_means=_read_period_means(record) if "period_means" in record else None,
         adjustment=adjustment,
         structure=structure,
         factors=factors,
         calendar=calendar,
         untrended_rule=untrended if "untrended_rule" in record else None,
     )
+
+
+def _read_period_means(stratum: Record) -> PeriodMeans:
+    places, means = map(stratum.record("period_means").array, PeriodMeans._fields)
+    ordered = 0 < len(places) == len(means) and (np.diff(places) > 0).all()
+    expect(ordered and "calendar" in stratum, "'period_means' does not match the periods")
+    return PeriodMeans(places, means)
 
 
 def _write_target(target: Target) -> Json:

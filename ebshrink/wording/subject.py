@@ -96,6 +96,8 @@ class Subject:
         """Words for the verdicts' reference, to follow "above". `value` is None when each group has its own."""
         if kind == "no effect":
             return "control"
+        if kind == "period":
+            return f"{own} period's average"
         if value is None:
             column = self._words("target_column")
             return f"{own} {column[0]}" if column and kind == "target" else f"{own} {self.stratum.one}'s average"

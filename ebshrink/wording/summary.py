@@ -47,6 +47,7 @@ _SHAPES = {
     "widening": "a shape that is wider for noisier groups",
     "nonparametric": "a free-form, skewed or clustered shape",
 }
+_REFERENCES = {"no effect": "control", "period": "the period's average", "overall": "the average"}
 _WORTH_MENTIONING = 0.05
 _MOST_COEFFICIENTS = 20
 
@@ -151,9 +152,7 @@ def _verdicts(summary: SummaryDict, unit: str) -> list[str]:
     if not (verdicts := summary["verdicts"]):
         return []
     kind, value = verdicts["reference_kind"], verdicts["reference"]
-    reference = {"no effect": "control", "overall": "the average"}.get(kind) or (
-        "target" if value is None else f"{value:.15g}"
-    )
+    reference = _REFERENCES.get(kind) or ("target" if value is None else f"{value:.15g}")
     above, below = counted(verdicts["above"], f"{unit} is", f"{unit}s are"), counted(verdicts["below"], "is", "are")
     return [f"At a false discovery rate of {percent(verdicts['fdr'])}, {above} above {reference} and {below} below."]
 

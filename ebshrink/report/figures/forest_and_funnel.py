@@ -151,7 +151,7 @@ def funnel(axes: Axes, view: View) -> Caption:
         axes.fill_between(grid, low, high, color=GREY, alpha=alpha, linewidth=0, label=label)
     if not view.roles.by:
         reference_line(axes, "y", view)
-    if view.roles.by or view.decisions.attrs["reference_kind"] != "overall":
+    if view.roles.by or view.reference != centre:
         axes.axhline(centre, label="Average", **DASHED)
     for chosen, colour, label in by_verdict(view, rows, "Result"):
         dots(axes, stretch * sizes[rows[chosen]], values[rows[chosen]], colour, len(rows), label=label)
@@ -166,12 +166,12 @@ def funnel(axes: Axes, view: View) -> Caption:
 
 def _funnel_of_values(view: View) -> tuple[Array, Array, float, Limits]:
     results = view.results
-    return results.adjusted_raw, results.sizes, view.overalls[0]["estimate"], results.control_limits
+    return results.adjusted_raw, results.sizes, view.averages[0], results.control_limits
 
 
 def _funnel_of_gaps(view: View) -> tuple[Array, Array, float, Limits]:
     """Strata have different means, so plot each result's gap from its own stratum's, within normal limits."""
-    centres = np.array([overall["estimate"] for overall in view.overalls])[view.results.strata]
+    centres = view.averages[view.results.strata]
     noise = view.results.noise_at(centres)
 
     def limits_at(precision: Array, coverage: float) -> tuple[Array, Array]:
