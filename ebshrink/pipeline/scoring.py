@@ -38,7 +38,7 @@ def decide(placement: Placement, scores: Scores, settings: Settings) -> Scores:
 
 
 def reference(placement: Placement, settings: Settings) -> Reference:
-    """The threshold, else no effect for two arms, else a named target, else the mean of the period or of all."""
+    """The first that applies: a threshold, no effect, a named target, the expected count, or the (period's) mean."""
     ones = np.ones(len(placement.rows))
     if settings.threshold is not None:
         return Reference("threshold", _threshold(placement, settings.threshold) * ones)
@@ -46,10 +46,11 @@ def reference(placement: Placement, settings: Settings) -> Reference:
         return Reference("no effect", 0 * ones)
     if placement.named_target is not None:
         return Reference("target", placement.named_target)
+    if placement.part.kind == "ratios":
+        return Reference("expected", ones)
     if (means := placement.stratum.period_means) and (places := periods_of(placement)[1]) is not None:
         return Reference("period", _period_means(placement, means, places))
-    mean, se = placement.stratum.overall or (np.nan, 0.0)
-    return Reference("overall", mean * ones, se)
+    return Reference("overall", (placement.stratum.overall or (np.nan,))[0] * ones)
 
 
 def periods_of(placement: Placement) -> tuple[Calendar, Array] | tuple[None, None]:

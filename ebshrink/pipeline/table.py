@@ -33,7 +33,8 @@ _USUAL = {
     "rank_upper": "The worst rank in the interval for the true rank.",
 }
 GLOSSARY = _USUAL | {
-    "lfsr": "The chance of being wrong in calling this group above or below: the local false sign rate.",
+    "lfsr": "The chance of being wrong in calling this group above or below: the local false sign rate. "
+    "It allows for no difference at all, which `p_above` and `p_below` do not.",
     "q": "The share of wrong verdicts to expect if this group and all clearer ones got one.",
     "verdict": "above or below, where the group clearly differs at the chosen false discovery rate; otherwise empty. "
     "A row with no q was not tested.",

@@ -20,11 +20,13 @@ _FARTHEST = 700.0  # logits or log rates, for a reference at the very end of the
 
 
 class Reference(NamedTuple):
-    """What each group is compared with, in the units of the groups' statistics."""
+    """What each group is compared with, in the units of the groups' statistics.
 
-    kind: Literal["threshold", "no effect", "target", "period", "overall"]
+    A verdict is about that number, so it is the same whether the number was given or estimated.
+    """
+
+    kind: Literal["threshold", "no effect", "target", "expected", "period", "overall"]
     values: Array
-    se: float = 0.0
 
 
 def verdicts(groups: GroupPosteriors, scores: Scores, reference: Reference, fdr: float) -> Scores:
@@ -34,7 +36,7 @@ def verdicts(groups: GroupPosteriors, scores: Scores, reference: Reference, fdr:
     noisy = groups.observed.informative
     if groups.has_prior and not np.isnan(reference.values).any():
         # A group with no prior of its own is judged as if half of its kind were null, by the least Bayes factor.
-        at_null = null_chances(groups.stratum.rule, groups.sample, *_on_the_link_scale(groups, reference))
+        at_null = null_chances(groups.stratum.rule, groups.sample, _on_the_link_scale(groups, reference.values))
         lfsr = np.minimum(np.maximum(wrong, np.where(groups.unshrunk, np.sqrt(2 * wrong) * noisy, at_null)), 1)
         q = q_values(np.where(noisy | groups.groups.exact, lfsr, np.nan))
     else:
@@ -44,22 +46,13 @@ def verdicts(groups: GroupPosteriors, scores: Scores, reference: Reference, fdr:
     return {"lfsr": lfsr, "q": q, "verdict": verdict}
 
 
-def _on_the_link_scale(groups: GroupPosteriors, reference: Reference) -> tuple[Array, Array]:
-    """The reference and its variance."""
-    scale, data, (low, high) = groups.stratum.scale, groups.sample.likelihood, groups.observed.support
-
-    def centre(values: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            centres = data.centre_at(scale.working(np.clip(values, low, high)))
-        return np.nan_to_num(centres, posinf=_FARTHEST, neginf=-_FARTHEST)
-
-    # The link is steep toward the end of the range, so the se is carried over by its shorter side.
-    _, values, se = reference
-    middle = centre(values)
-    return middle, np.minimum(centre(values + se) - middle, middle - centre(values - se)) ** 2
+def _on_the_link_scale(groups: GroupPosteriors, values: Array) -> Array:
+    working = groups.stratum.scale.working(np.clip(values, *groups.observed.support))
+    with np.errstate(divide="ignore"):
+        return np.nan_to_num(groups.sample.likelihood.centre_at(working), posinf=_FARTHEST, neginf=-_FARTHEST)
 
 
-def null_chances(rule: Rule, sample: Sample, reference: Array, reference_variance: Array) -> Array:
+def null_chances(rule: Rule, sample: Sample, reference: Array) -> Array:
     """Each group's chance of lying exactly at its reference, given on the link scale: the larger of two readings.
 
     Data cannot tell an exact null from values close to it, and the estimates depend on the prior only through the
@@ -77,14 +70,14 @@ def null_chances(rule: Rule, sample: Sample, reference: Array, reference_varianc
 
     def densities(rows: slice) -> list[Array]:
         block = rule.extend(sample[rows])
-        centre, centre_variance = reference[rows], reference_variance[rows]
+        centre = reference[rows]
 
         def log_marginal(centres: Array, variances: Array) -> Array:
-            return block.likelihood.log_marginal(centres, data.spread_at(centres, variances + centre_variance))
+            return block.likelihood.log_marginal(centres, data.spread_at(centres, variances))
 
         prior, null = rule.before_data(block), log_marginal(centre, np.zeros(1))
         marginal = normalise(np.log(prior.weights) + log_marginal(prior.means, prior.variances))[1]
-        noise = np.where(noisy[rows], _link_noise(block, centre), 1) + centre_variance
+        noise = np.where(noisy[rows], _link_noise(block, centre), 1)
         within_prior = np.exp(np.minimum(_log_largest_spike(prior, centre, noise) + null - marginal, 0))
         table = normalise(np.vstack([null, marginal, log_marginal(centre + bumps, bumps**2 / 4)]))[0]
         return [within_prior, table.T, noise]

@@ -96,6 +96,8 @@ class Subject:
         """Words for the verdicts' reference, to follow "above". `value` is None when each group has its own."""
         if kind == "no effect":
             return "control"
+        if kind == "expected":
+            return "the expected count"
         if kind == "period":
             return f"{own} period's average"
         if value is None:

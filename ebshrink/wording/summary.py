@@ -154,7 +154,10 @@ def _verdicts(summary: SummaryDict, unit: str) -> list[str]:
     kind, value = verdicts["reference_kind"], verdicts["reference"]
     reference = _REFERENCES.get(kind) or ("target" if value is None else f"{value:.15g}")
     above, below = counted(verdicts["above"], f"{unit} is", f"{unit}s are"), counted(verdicts["below"], "is", "are")
-    return [f"At a false discovery rate of {percent(verdicts['fdr'])}, {above} above {reference} and {below} below."]
+    line = f"At a false discovery rate of {percent(verdicts['fdr'])}, {above} above {reference} and {below} below."
+    if kind != "threshold" or summary["method"] == "raw":
+        return [line]
+    return [line, f"lfsr allows that a true value may be exactly {reference}, which p_above and p_below do not."]
 
 
 def _saving(summary: SummaryDict) -> list[str]:

@@ -46,3 +46,26 @@ def test_the_report_names_the_period_as_the_reference(tmp_path):
     fit.report(tmp_path / "report.html")
     assert "is clearly above its period&#39;s average" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert_allclose(fit.control_limits(np.array([1e9]), 0.95), fit.table.query("t == 7")["estimate"].mean(), rtol=1e-3)
+
+
+def hospitals():
+    random = np.random.default_rng(0)
+    expected = random.uniform(50, 500, 12)
+    return pd.DataFrame({"expected": expected, "seen": random.poisson(expected * random.gamma(30, 0.8 / 30, 12))})
+
+
+def test_a_threshold_at_the_overall_mean_changes_no_verdict():
+    fit = ebshrink.fit(hospitals(), events="seen", exposure="expected", fdr=0.05)
+    mean = fit.summary["overall"]["estimate"]
+    given = ebshrink.fit(hospitals(), events="seen", exposure="expected", fdr=0.05, threshold=mean)
+    assert_allclose(fit.table["lfsr"], given.table["lfsr"])
+    assert any("which p_above and p_below do not" in line for line in given.describe())
+
+
+def test_observed_over_expected_is_compared_with_one():
+    fit, given = (
+        ebshrink.fit(hospitals(), events="seen", expected="expected", fdr=0.05, threshold=x) for x in (None, 1)
+    )
+    assert fit.summary["verdicts"]["reference"] == 1
+    assert fit.summary["verdicts"]["below"] > 6
+    assert_allclose(fit.table["lfsr"], given.table["lfsr"])

@@ -27,7 +27,7 @@ HOLLOW: dict[str, Any] = {"markerfacecolor": PAPER, "markeredgewidth": 0.9, "mar
 DASHED: dict[str, Any] = {"color": MUTED, "linestyle": (0, (4, 2)), "linewidth": 1.1}
 _MOST_VECTOR_MARKS, _MOST_DOTS, _EXTREMES = 500, 6000, 100
 _REFERENCES = {"threshold": "Threshold", "no effect": "Control", "target": "Target", "overall": "Average"}
-_REFERENCES |= {"period": "Average"}
+_REFERENCES |= {"period": "Average", "expected": "As expected"}
 
 
 class Span(NamedTuple):
