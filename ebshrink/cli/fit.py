@@ -80,9 +80,11 @@ def fit(
             raise click.UsageError(f"{name} does nothing without {'--report' if name == '--title' else '--plot'}.")
     from ebshrink.api import prepare
     from ebshrink.cli.saving import foreseen_refusal, try_saving
+    from ebshrink.diagnostics.checks import check_model
     from ebshrink.io.sources import rereadable
     from ebshrink.processes import sharing
     from ebshrink.result import Fit
+    from ebshrink.wording.trust import failed_check
 
     click.get_current_context().with_resource(sharing(jobs))  # one set of workers, for fitting and for saving
     watched = shows_progress(quiet)
@@ -95,7 +97,8 @@ def fit(
         with showing_progress(watched):
             result = Fit.of(*job)
             table = result.augment(source) if augment else result.table
-    with delivered(result.describe(), quiet) as notes:
+            misfit = [] if quiet else failed_check(check_model(result).problems)
+    with delivered([*result.describe(), *misfit], quiet) as notes:
         with showing_progress(watched):
             if plot:
                 with stage("Drawing the plot"):

@@ -16,8 +16,9 @@ from ebshrink.pipeline.results import Results
 from ebshrink.wording import trust
 
 FEWEST_GROUPS, MOST_GROUPS = 8, 2000
-_REPLICATES = 499
+_REPLICATES = 199
 _ALPHA = 0.005  # for each of six tests, so that a right model fails at most about 3% of the time
+_MOST_ANDERSON_DARLING = 1.159  # its critical value at that level
 _SHIFT, _STRETCH, _DISTANCE, _SLOPE = 0.15, 0.15, 0.03, 0.25  # the least that matter: mean, sd, KS distance, trend
 
 
@@ -114,8 +115,6 @@ def _calibration(scores: Array, fitted_share: float) -> dict[str, int]:
     Data lie closer to a model that was fitted to them than fresh data would, so the tests allow more as
     `fitted_share`, the parameters per group, grows.
     """
-    from statsmodels.stats.diagnostic import normal_ad
-
     count, mean, sd = len(scores), scores.mean(), scores.std(ddof=1)
     problems = {}
     if abs(mean) > _SHIFT and 2 * special.ndtr(-abs(mean) * np.sqrt(count)) < _ALPHA:
@@ -123,33 +122,45 @@ def _calibration(scores: Array, fitted_share: float) -> dict[str, int]:
     narrower = special.chdtr(count - 1, (count - 1) * sd**2)
     if min(narrower, 1 - narrower) < _ALPHA / 2 and not -_STRETCH - 3 * fitted_share < sd - 1 < _STRETCH:
         problems["spread"] = 1 if sd > 1 else -1
-    distance = np.abs(special.ndtr((np.sort(scores) - mean) / sd) - (np.arange(count) + 0.5) / count).max()
-    if distance > _DISTANCE + fitted_share and normal_ad(scores)[1] < _ALPHA:
+    standard = (np.sort(scores) - mean) / sd
+    distance = np.abs(special.ndtr(standard) - (np.arange(count) + 0.5) / count).max()
+    if distance > _DISTANCE + fitted_share and _anderson_darling(standard) > _MOST_ANDERSON_DARLING:
         problems["shape"] = 1
     return problems
 
 
+def _anderson_darling(standard: Array) -> float:
+    """A² of sorted, standardised values, with D'Agostino and Stephens's (1986) factor for a fitted mean and sd.
+
+    The command runs this check after every fit, and importing statsmodels would take longer than most fits do.
+    """
+    count = len(standard)
+    logs = special.log_ndtr(standard) + special.log_ndtr(-standard[::-1])
+    return float(-count - np.arange(1, 2 * count, 2) @ logs / count) * (1 + 0.75 / count + 2.25 / count**2)
+
+
 def _count_outliers(fit: Results, rows: Rows) -> int:
     """How many groups were moved further than their noise could explain, by a Bonferroni test."""
-    tail = np.empty(len(rows))
+    outliers = 0
     for number, inside, places in _by_stratum(fit, rows):
-        tail[inside] = fit.fits[number].observed[places].tail(fit.scores["estimate"][rows[inside]])
-    return int((2 * tail < _ALPHA / len(rows)).sum())
+        data, estimates = fit.fits[number].observed[places], fit.scores["estimate"][rows[inside]]
+        far = np.abs(data.z(estimates)) > 2  # exact tails are slow, and none that is nearer could be small enough
+        outliers += int((2 * data[far].tail(estimates[far]) < _ALPHA / len(rows)).sum())
+    return outliers
 
 
 def _trends(check: ModelCheck, fitted_share: float) -> dict[str, int]:
     """The signs of any trends with size in the scores' level and spread, or 0 where there is no clear one."""
-    from statsmodels.regression.linear_model import OLS
-
     if not check.sizes_differ:
         return {}
-    design = np.column_stack([np.ones(len(check.rows)), check.positions])
+    places, df = check.positions - check.positions.mean(), len(check.rows) - 2
 
     def slope(values: Array) -> tuple[Array, int]:
         """The residuals from a straight line, and the sign of its slope if that is clear."""
-        line = OLS(values, design).fit()
-        clear = line.pvalues[1] < _ALPHA and abs(line.params[1]) > _SLOPE + 3 * fitted_share
-        return line.resid, int(np.sign(line.params[1])) * clear
+        rise = places @ values / (places @ places)
+        residuals = values - values.mean() - rise * places
+        by_chance = special.stdtrit(df, 1 - _ALPHA / 2) * np.sqrt(residuals @ residuals / df / (places @ places))
+        return residuals, int(np.sign(rise)) * bool(abs(rise) > max(by_chance, _SLOPE + 3 * fitted_share))
 
     residuals, level = slope(check.scores)
     return {"level-trend": level, "spread-trend": slope(np.abs(residuals))[1]}

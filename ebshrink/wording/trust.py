@@ -1,10 +1,12 @@
 """Sentences on how far a fit can be trusted: the model check, and the comparison of methods."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from ebshrink.wording.names import Noun
 from ebshrink.wording.words import counted, listed
+
+if TYPE_CHECKING:  # it imports rich, which a piped command does without
+    from ebshrink.wording.names import Noun
 
 Outcome = Literal["better", "worse", "same", "unsure"]  # how the estimates compare with the raw results
 
@@ -60,7 +62,13 @@ def check_verdict(results: int, *, fits: bool) -> str:
     return "The checks found no misfit."
 
 
-def misfit_advice(noun: Noun, *, used_defaults: bool) -> str:
+def failed_check(problems: Mapping[str, int]) -> list[str]:
+    """What the command says when the model check finds these problems; nothing if it finds none."""
+    found = " ".join(misfit(*each) for each in problems.items())
+    return [f"Warning: {check_verdict(0, fits=False)} {found} --report shows the check."] if found else []
+
+
+def misfit_advice(noun: "Noun", *, used_defaults: bool) -> str:
     """What to try when the model does not fit."""
     if not used_defaults:
         return "The default, with no method or target named, adapts to more patterns and may fit better."

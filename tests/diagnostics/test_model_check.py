@@ -121,7 +121,7 @@ def test_scores_agree_with_the_closed_form():
     data = simulate("normal", conjugate, 300, seed=5)
     check = checked("normal", data, method="linear", tau2=1.0, target=3.0)
     exact = stats.norm.cdf(data.x, 3, np.hypot(1, data.se))[check.rows]
-    standard_error = np.sqrt(exact * (1 - exact) / 499) + 1 / 500
+    standard_error = np.sqrt(exact * (1 - exact) / 199) + 1 / 200
     assert (np.abs(stats.norm.cdf(check.scores) - exact) < 4 * standard_error).all()
 
 
