@@ -28,10 +28,10 @@ from ebshrink.terms.periods import ParentPeriods
 from ebshrink.terms.regression import Regression
 from ebshrink.terms.size import SizeTrend
 
+_HELD = 1e-6  # times a term's variance, it is as if the effects were known
 # Link units; the sd of a prior that keeps a coefficient finite. The second is Gelman, Jakulin, Pittau and Su's (2008),
 # under which expectation propagation settles even for a table with no events.
 _TEXTBOOK_SD, _PENALISED_SD = 10.0, 2.5
-_HELD = 1e-6  # times a term's variance, it is as if the effects were known
 
 
 @dataclass(frozen=True)
