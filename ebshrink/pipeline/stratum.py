@@ -19,6 +19,7 @@ from ebshrink.pipeline.case_mix import apply_adjustment
 from ebshrink.pipeline.strata import StratumKey
 from ebshrink.pipeline.target import Target, lacking_covariates
 from ebshrink.posterior.groups import Estimator, GroupPosteriors
+from ebshrink.posterior.overall import PeriodMeans
 from ebshrink.priors.rule import Rule
 from ebshrink.reduce.periods import Calendar
 from ebshrink.reduce.reduced import Reduced
@@ -36,6 +37,7 @@ class Stratum(Estimator):
     target: Target
     obstacle: Obstacle | None = None  # why it is not shrunk, though that was asked for
     overall: tuple[float, float] | None = None  # the mean of the true values, and its standard error
+    period_means: PeriodMeans | None = None  # at places in the `calendar`
     adjustment: Adjustment | None = None
     structure: Structure | None = None
     factors: tuple[str, ...] = ()  # the columns whose levels the structure shrinks
@@ -112,13 +114,8 @@ def to_sample(part: Reduced, observed: Likelihood, noise: NoiseModel, scale: Sca
         base, columns = target.centres(part, observed, likelihood, scale), np.empty((count, 0))
     else:
         base, columns = np.zeros(count), target.design(part)
+    sample = Sample(likelihood, base, columns, sizes(part), frequency=np.ones(count), df=noise.df(part.groups))
+    if target.missing:
+        return target.missing.applied(sample, target.covariates(part))
     unplaced = lacking_covariates(part, target.columns)
-    return Sample(
-        likelihood,
-        base,
-        columns,
-        sizes(part),
-        frequency=np.ones(count),
-        unplaced=unplaced if unplaced.any() else None,
-        df=noise.df(part.groups),
-    )
+    return replace(sample, unplaced=unplaced) if unplaced.any() else sample

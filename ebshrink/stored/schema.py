@@ -3,16 +3,20 @@
 from dataclasses import fields
 from typing import Any, TypeVar, get_args
 
+import numpy as np
+
 from ebshrink.likelihoods.groups import TextbookNoise
 from ebshrink.likelihoods.scale import Scale
+from ebshrink.models.missing import MissingCovariates
 from ebshrink.pipeline.stratum import FittedModel, Obstacle, Stratum
 from ebshrink.pipeline.target import Factor, Slope, Target
+from ebshrink.posterior.overall import PeriodMeans
 from ebshrink.priors.mixture import Prior
 from ebshrink.reduce.roles import LISTS, Kind, Roles
 from ebshrink.settings import Settings
 from ebshrink.stored.guarded_net import GuardedNet, GuardingNoise
 from ebshrink.stored.noise import read_noise, write_noise
-from ebshrink.stored.record import Json, Record, expect, without_defaults
+from ebshrink.stored.record import Json, Record, covariances, expect, triangles, without_defaults
 from ebshrink.stored.rules import read_rule, write_rule
 from ebshrink.stored.terms import read_terms, write_fields
 
@@ -67,6 +71,7 @@ def _write_stratum(stratum: Stratum) -> Json:
         **{key: write_fields(getattr(stratum, key)) for key in ("adjustment", "structure", "factors", "calendar")},
         "obstacle": stratum.obstacle,
         "overall": stratum.overall and {"estimate": stratum.overall[0], "se": stratum.overall[1]},
+        "period_means": stratum.period_means and without_defaults(stratum.period_means._asdict()),
     }
     return without_defaults(content, key=[], factors=[], scale={}, target={})
 
@@ -96,6 +101,7 @@ def _read_stratum(record: Record, family: str, roles: Roles) -> Stratum:
         target=target,
         obstacle=record.text("obstacle", None, allowed=get_args(Obstacle)),
         overall=(overall.number("estimate"), overall.number("se", least=0)) if "overall" in record else None,
+        period_means=_read_period_means(record) if "period_means" in record else None,
         adjustment=adjustment,
         structure=structure,
         factors=factors,
@@ -104,12 +110,20 @@ def _read_stratum(record: Record, family: str, roles: Roles) -> Stratum:
     )
 
 
+def _read_period_means(stratum: Record) -> PeriodMeans:
+    places, means = map(stratum.record("period_means").array, PeriodMeans._fields)
+    ordered = 0 < len(places) == len(means) and (np.diff(places) > 0).all()
+    expect(ordered and "calendar" in stratum, "'period_means' does not match the periods")
+    return PeriodMeans(places, means)
+
+
 def _write_target(target: Target) -> Json:
     content = {
         "value": target.value,
         "column": target.column,
         "slopes": [{"column": each.column, "middle": each.middle, "unit": each.unit} for each in target.slopes],
         "factors": [{"column": each.column, "levels": list(each.levels)} for each in target.factors],
+        "missing": target.missing and _write_missing(target.missing),
     }
     return without_defaults(content, slopes=[], factors=[])
 
@@ -121,9 +135,25 @@ def _read_target(record: Record, roles: Roles) -> Target:
     )
     factors = tuple(Factor(each.text("column"), each.texts("levels")) for each in record.records("factors"))
     expect(all(0 < len(each.levels) == len(set(each.levels)) for each in factors), "a factor's levels are not distinct")
-    target = Target(record.number("value", None), record.text("column", None), slopes, factors)
+    missing = _read_missing(record.record("missing"), len(slopes)) if "missing" in record else None
+    expect(not missing or (slopes and not factors), "'missing' does not match the covariates")
+    target = Target(record.number("value", None), record.text("column", None), slopes, factors, missing)
     expect(
         set(target.columns) <= {*roles.columns("covariate", "factor", "target_column")},
         "the target has an unknown column",
     )
     return target
+
+
+def _write_missing(missing: MissingCovariates) -> Json:
+    return without_defaults(vars(missing) | {"covariance": triangles(missing.covariance)}, multiple=1)
+
+
+def _read_missing(record: Record, count: int) -> MissingCovariates:
+    means, coefficients, shifts = map(record.array, ("means", "coefficients", "shifts"))
+    variances, covariance = record.array("variances", least=0), covariances(record.array("covariance"), count)
+    lengths = {len(means), len(coefficients) - 1, len(shifts), len(variances)}
+    expect(lengths == {count}, "'missing' does not match the covariates")
+    expect((np.linalg.eigvalsh(covariance) > 0).all(), "the covariates' covariance is singular")
+    multiple = record.number("multiple", 1.0, positive=True)
+    return MissingCovariates(means, covariance, coefficients, shifts, variances, multiple)

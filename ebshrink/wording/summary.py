@@ -47,6 +47,7 @@ _SHAPES = {
     "widening": "a shape that is wider for noisier groups",
     "nonparametric": "a free-form, skewed or clustered shape",
 }
+_REFERENCES = {"no effect": "control", "period": "the period's average", "overall": "the average"}
 _WORTH_MENTIONING = 0.05
 _MOST_COEFFICIENTS = 20
 
@@ -151,11 +152,12 @@ def _verdicts(summary: SummaryDict, unit: str) -> list[str]:
     if not (verdicts := summary["verdicts"]):
         return []
     kind, value = verdicts["reference_kind"], verdicts["reference"]
-    reference = {"no effect": "control", "overall": "the average"}.get(kind) or (
-        "target" if value is None else f"{value:.15g}"
-    )
+    reference = _REFERENCES.get(kind) or ("target" if value is None else f"{value:.15g}")
     above, below = counted(verdicts["above"], f"{unit} is", f"{unit}s are"), counted(verdicts["below"], "is", "are")
-    return [f"At a false discovery rate of {percent(verdicts['fdr'])}, {above} above {reference} and {below} below."]
+    line = f"At a false discovery rate of {percent(verdicts['fdr'])}, {above} above {reference} and {below} below."
+    if kind != "threshold" or summary["method"] == "raw":
+        return [line]
+    return [line, f"lfsr allows that a true value may be exactly {reference}, which p_above and p_below do not."]
 
 
 def _saving(summary: SummaryDict) -> list[str]:
@@ -210,6 +212,8 @@ def _pulled_toward(summary: SummaryDict) -> str:
     if target["kind"] in ("column", "regression"):
         source = "their values in" if target["kind"] == "column" else "a regression on"
         return f"{source} {', '.join(target['columns'])}"
+    if _follows_mix(summary):
+        return "what is typical for a group with their mix of rows"
     if summary["size_trend"] and summary["size_trend"]["matters"]:
         return "what is typical for a group of their size"
     if target["kind"] == "value":
@@ -220,11 +224,16 @@ def _pulled_toward(summary: SummaryDict) -> str:
     return f"their target, {middle}"
 
 
+def _follows_mix(summary: SummaryDict) -> bool:
+    """Whether the targets depend on the groups' mixes of rows."""
+    return (summary.get("adjustment") or {}).get("mix_slope") is not None
+
+
 def _trend(summary: SummaryDict) -> list[str]:
     trend = summary["size_trend"]
     if not trend:
         return []
-    if summary["structure"] or summary["target"]["kind"] != "mean":  # then targets differ for other reasons too
+    if summary["structure"] or summary["target"]["kind"] != "mean" or _follows_mix(summary):  # so sizes are not all
         return ["The targets also allow for any trend with size."]
     if not trend["matters"]:
         return ["Small and large groups were pulled toward much the same value."]
