@@ -103,7 +103,7 @@ def one_typo(random):
 
 # For each part: what is replaced, by what, and the table that the part is for.
 ABLATIONS = {
-    "evidence for any structure": (groups, "shrink_variances_by_loo_evidence", lambda fit: fit, idle_periods),
+    "evidence for any structure": (groups, "shrink_variances_by_loo_evidence", lambda fit, _: fit, idle_periods),
     "robust weights on groups": (groups, "_FAR", 1e9, far_child),
     "heavy tails on the terms": (tails, "_LEAST_SQUARE", np.inf, a_few_move),
     "amounts multiply": (amounts, "_SKEWNESS", (1e9, 2e9), takings),

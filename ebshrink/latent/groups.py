@@ -19,6 +19,7 @@ from ebshrink.latent.variances import (
     shrink_variances_by_loo_evidence,
 )
 from ebshrink.likelihoods.base import Likelihood
+from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.types import Array, Mask
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
@@ -27,6 +28,7 @@ _NARROWEST_CAVITY = 1e-4  # of a site's variance; below it, rounding would hide 
 _FURTHEST_SITE = 100.0  # standard errors; a likelihood with no curvature would put its site infinitely far off
 _SITE_STRICTNESS = 10.0  # the sites' errors are of one sign, so they do not average out
 _WIDEST_PRIOR = 4.0  # link units², beyond which a conjugate component no longer resembles a normal on the link scale
+_ROUGH_SITES = (0.05, 0.15)  # link units²; as from 20 events down to 7
 _GROUPS_FOR_SLACK = 1000
 _MODE_STEPS, _REML_STEPS, _REML_TOLERANCE = 40, 200, 1e-6
 
@@ -52,6 +54,12 @@ class Sites:
         """From the likelihood's own normal approximation."""
         x, variance = likelihood[seen].linked()
         return cls(likelihood[seen], seen, offset, x - offset[seen], variance, 0 * x, df, robust)
+
+    @property
+    def normality(self) -> float:
+        """From 0 to 1: how nearly the sites are normal estimates. Those of skewed rows or of small counts are not."""
+        roughness = float(np.median(self.variance)) / self.likelihood.link_unit**2
+        return self.likelihood.symmetry * (1 - ramp(roughness, *_ROUGH_SITES))
 
     def observations(self) -> Observations:
         """The sites as data for the Gaussian model."""
@@ -135,7 +143,9 @@ class GroupFit:
             solver=solver_for(model, groups),
             symmetry=sites.likelihood.symmetry if sites.robust and start is None else None,
         )
-        return cls(shrink_variances_by_loo_evidence(fit) if power == FOR_ESTIMATES else fit, sites, power)
+        if power == FOR_ESTIMATES:
+            fit = shrink_variances_by_loo_evidence(fit, sites.normality)
+        return cls(fit, sites, power)
 
     @property
     def solution(self) -> Solution:

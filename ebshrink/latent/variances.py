@@ -15,6 +15,7 @@ from scipy.special import expit
 from ebshrink.latent.blocks import Dense, Fixed, MixedModel, Observations, Parameter, Parameters, SolverType
 from ebshrink.latent.direct import DirectSolver
 from ebshrink.latent.solution import Solution
+from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.types import Array, Mask
 from ebshrink.priors.ridge import ridge_variance
 
@@ -30,6 +31,8 @@ _LEAST_COLUMN_VARIANCE = 0.01  # a column that varies less than this is not expe
 _SETTLED = 0.1  # an sd of a log variance that adds under 1% to any posterior variance
 _WIDEST_LOG_SD = 1.5  # of a variance, beyond which the normal approximation says more than it knows
 _OPTIMISM = 0.5  # what fitting a parameter adds to a log-likelihood, on average, when it is not needed
+# The residuals' shortfall, in standard errors and as a share; and the share of what is shared that it may account for.
+_PLAIN_SHORTFALL, _LARGE_SHORTFALL, _NOISE_IN_SHARED = (2.5, 4.0), (0.1, 0.2), (0.05, 0.2)
 # A far effect lowers the variance that makes it look far, so left to settle it could tip either way. A fixed number of
 # steps is a continuous function of the data. They are cut short only when next to nothing moves.
 _WIDENING_STEPS, _WIDENING_STRICTNESS = 8, 10.0
@@ -221,11 +224,12 @@ def kass_steffey_variances(fit: MixedFit, blocks: list[int]) -> list[Array]:
     return found
 
 
-def shrink_variances_by_loo_evidence(fit: MixedFit) -> MixedFit:
+def shrink_variances_by_loo_evidence(fit: MixedFit, normality: float) -> MixedFit:
     """Scale the variances of levels and series by the chance that there are any, and give the rest to the own effects.
 
     The evidence is the gain in leave-one-out log density (Geisser and Eddy 1979), halved since that counts each pair
-    of observations twice, and less the gain that fitting so many parameters gives on pure noise.
+    of observations twice, and less the gain that fitting so many parameters gives on pure noise. What they
+    seem to share may also be noise that they share, which only noise of some `normality` can show.
     """
     solution = fit.solution
     model, parameters = solution.model, solution.parameters
@@ -239,13 +243,28 @@ def shrink_variances_by_loo_evidence(fit: MixedFit) -> MixedFit:
         columns_alone, solution.data, power=FOR_ESTIMATES, start=start, steps=2, tolerance=MODE_TOLERANCE
     ).solution
     evidence = (_loo_log_density(solution) - _loo_log_density(flat)) / 2 - _OPTIMISM * tested.sum()
-    if (chance_of_none := float(expit(-evidence))) < 1e-6:
+    chance_of_real = float(expit(evidence)) * (1 - normality * _sharing_noise(solution, values[scaled].sum()))
+    if (chance_of_none := 1 - chance_of_real) < 1e-6:
         return fit
     chance = max(1 - chance_of_none, 1e-3)
     values[scaled] *= chance
     values[-1] = chance * parameters.own + chance_of_none * flat.parameters.own
     shrunk = model.unflatten(values, parameters)
     return fit._replace(solution=replace(solution, parameters=shrunk), reported=shrunk)
+
+
+def _sharing_noise(solution: Solution, shared_variance: float) -> float:
+    """From 0 to 1: how plainly related observations agree more closely than independent noise would let them.
+
+    Then they share their noise, as metrics of the same users do, and borrowing from each other would count it twice.
+    That matters unless the noise that is missing from the residuals is a small part of the `shared_variance`.
+    """
+    weights, seen = solution.weights, solution.weights > 0
+    df = float(np.sum(1 - (weights * solution.variances.fitted)[seen]))
+    ratio = float(weights @ (solution.data.y - solution.means.fitted) ** 2) / df
+    missing = (1 - ratio) / float(np.median(solution.data.weights[seen]))
+    plain = ramp((1 - np.cbrt(ratio)) * np.sqrt(4.5 * df), *_PLAIN_SHORTFALL)  # Wilson and Hilferty's (1931) z
+    return plain * ramp(1 - ratio, *_LARGE_SHORTFALL) * ramp(missing / shared_variance, *_NOISE_IN_SHARED)
 
 
 def _loo_log_density(solution: Solution) -> float:
