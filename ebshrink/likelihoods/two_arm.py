@@ -1,4 +1,4 @@
-"""Counts in a treatment arm and a control arm."""
+"""Effects that were worked out from a treatment arm and a control arm."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,7 +10,26 @@ from ebshrink.numerics.types import Array, Mask
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwoArms(Measurements):
+class Contrasts(Measurements):
+    """Effects with their textbook standard errors, and what each test's rows show of any further noise."""
+
+    # Each has a row for each test, with the fields of `noise.counts.Scatter` as its columns.
+    phase_scatter: Array | None = None  # of the effect between phases
+    row_scatter: Array | None = None  # of counts within an arm and phase
+
+    def widened(self, design_effects: Array) -> Self:
+        """The same effects, with their variances multiplied by these."""
+        return replace(self, unit_se=self.unit_se * np.sqrt(design_effects))
+
+    def without_data(self, rows: Mask) -> Self:
+        scatters = (self.phase_scatter, self.row_scatter)
+        phases, within = (None if each is None else each * ~rows[:, None] for each in scatters)
+        emptied = Measurements.without_data(replace(self, phase_scatter=None, row_scatter=None), rows)
+        return replace(emptied, phase_scatter=phases, row_scatter=within)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwoArms(Contrasts):
     """The usual large-sample effects, with the counts behind them. Those may be fractions."""
 
     successes: Array
@@ -22,6 +41,16 @@ class TwoArms(Measurements):
 
     def shifted(self, shift: Array) -> Self:
         return replace(super().shifted(shift), shift=self.shift + shift)
+
+    def widened(self, design_effects: Array) -> Self:
+        """The counts become effective ones (Rao and Scott 1992)."""
+        return replace(
+            super().widened(design_effects),
+            successes=self.successes / design_effects,
+            trials=self.trials / design_effects,
+            control_successes=self.control_successes / design_effects,
+            control_trials=self.control_trials / design_effects,
+        )
 
     def sort_keys(self) -> list[Array]:
         return [*super().sort_keys(), self.successes, self.control_successes]

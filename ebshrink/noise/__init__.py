@@ -10,8 +10,8 @@ import numpy as np
 from ebshrink.likelihoods.counts import Counts
 from ebshrink.likelihoods.groups import Groups, NoiseModel, TextbookNoise
 from ebshrink.likelihoods.normal import Measurements
-from ebshrink.likelihoods.two_arm import TwoArms
-from ebshrink.noise.arms import ArmNoise
+from ebshrink.likelihoods.two_arm import Contrasts, TwoArms
+from ebshrink.noise.arms import ArmNoise, DesignEffects, WidenedNoise
 from ebshrink.noise.counts import CountNoise, Scatter
 from ebshrink.noise.measurements import GroupVariances, MeasurementNoise, scale_limits
 from ebshrink.notes import Note
@@ -27,6 +27,12 @@ def learn_noise(groups: Groups, unadjusted: Groups | None = None) -> NoiseModel:
 
     A value at any mix of rows is still a mean of rows, so the `unadjusted` groups give the limits of adjusted ones.
     """
+    if isinstance(groups, Contrasts) and (found := DesignEffects.learn(groups)) != DesignEffects():
+        return WidenedNoise(_learn_base(groups.widened(found.of(groups))), found)
+    return _learn_base(groups, unadjusted)
+
+
+def _learn_base(groups: Groups, unadjusted: Groups | None = None) -> NoiseModel:
     if isinstance(groups, TwoArms):
         return ArmNoise.learn(groups)
     if isinstance(groups, Counts):
@@ -42,6 +48,10 @@ def contradictions(groups: Groups) -> list[Note]:
     """A note if the textbook noise is plainly, and materially, wrong for these groups."""
     if isinstance(groups, Counts):
         return _extra_variation(Scatter.of(groups))
+    if isinstance(groups, Contrasts):
+        scatters = [Scatter(*each.T) for each in (groups.row_scatter, groups.phase_scatter) if each is not None]
+        if notes := [note for scatter in scatters for note in _extra_variation(scatter)]:
+            return notes[:1]
     if not isinstance(groups, Measurements):
         return []
     variances = GroupVariances.of(groups)[0]

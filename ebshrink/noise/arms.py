@@ -1,4 +1,8 @@
-"""The noise of two arms of counts, from rates that are steadied by what all the tests show."""
+"""The noise of two arms.
+
+`DesignEffects` is how far it exceeds the textbook's, as the tests' rows and phases show. `ArmNoise` is the textbook
+noise of counts, at rates that are steadied by what all the tests show.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,15 +13,92 @@ from scipy.special import expit, logit
 from ebshrink.likelihoods.base import Likelihood
 from ebshrink.likelihoods.binomial import Binomial
 from ebshrink.likelihoods.conditional import Conditional
-from ebshrink.likelihoods.groups import Groups
+from ebshrink.likelihoods.groups import Groups, NoiseModel
 from ebshrink.likelihoods.normal import Normal
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.likelihoods.two_arm import TwoArms
+from ebshrink.likelihoods.two_arm import Contrasts, TwoArms
+from ebshrink.noise.counts import Overdispersion, Scatter
 from ebshrink.notes import Note
 from ebshrink.numerics.types import Array
 from ebshrink.priors.conjugate import FLAT_SD, ROUGH, nodes
 
 BORROWED_EVENTS = 20.0  # of the rarer outcome; an arm with many more than this has its own rate's variance
+
+
+@dataclass(frozen=True)
+class DesignEffects:
+    """The overdispersion of an arm's rows within a phase, and of the effect between phases. None where unknown."""
+
+    rows: Overdispersion | None = None
+    phases: Overdispersion | None = None
+
+    @classmethod
+    def learn(cls, groups: Contrasts) -> Self:
+        """The phases add only what the rows leave unexplained."""
+        rows = None if groups.row_scatter is None else _fitted(Scatter(*groups.row_scatter.T), trial=1)
+        if groups.phase_scatter is None:
+            return cls(rows)
+        return cls(rows, _fitted(_net_of(cls(rows).of(groups), groups.phase_scatter), trial=0))
+
+    def of(self, groups: Contrasts) -> Array:
+        """The variance of each test's effect over the textbook one."""
+        effects = np.ones(len(groups.mean))
+        if self.rows and groups.row_scatter is not None:
+            scatter = Scatter(*groups.row_scatter.T)
+            effects = self.rows.design_effects(scatter, 1, scatter.unit_variance)
+        if self.phases and groups.phase_scatter is not None:
+            scatter = _net_of(effects, groups.phase_scatter)
+            effects = effects * self.phases.design_effects(scatter, 0, scatter.unit_variance)
+        return effects
+
+
+def _fitted(scatter: Scatter, trial: float) -> Overdispersion | None:
+    return Overdispersion.fit(scatter, trial) if scatter.df.any() else None
+
+
+def _net_of(design_effects: Array, columns: Array) -> Scatter:
+    """The scatter of phases whose counts are effective ones."""
+    plain = Scatter(*columns.T)
+    return plain._replace(
+        dispersion=plain.dispersion / design_effects,
+        row_size=plain.row_size / design_effects,
+        weighted_size=plain.weighted_size / design_effects,
+    )
+
+
+@dataclass(frozen=True)
+class WidenedNoise:
+    """Another model of the noise, applied to tests whose variances have been multiplied by their design effects."""
+
+    base: NoiseModel
+    design_effects: DesignEffects
+
+    @property
+    def sigma(self) -> float | None:
+        return self.base.sigma
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return self.base.limits
+
+    def df(self, groups: Groups) -> float:
+        return self.base.df(groups)
+
+    def likelihood(self, groups: Groups) -> Likelihood:
+        """New tests may come as bare estimates, which stand as they are."""
+        return self.base.likelihood(self._widened(groups))
+
+    def notes(self, groups: Groups) -> list[Note]:
+        return self.base.notes(self._widened(groups))
+
+    def summary(self, groups: Groups) -> dict[str, Any]:
+        """The base's, and the median test's design effect."""
+        assert isinstance(groups, Contrasts)
+        typical = float(np.median(self.design_effects.of(groups[np.isfinite(groups.mean)])))
+        return (self.base.summary(self._widened(groups)) or {"model": "phases"}) | {"design_effect": typical}
+
+    def _widened(self, groups: Groups) -> Groups:
+        return groups.widened(self.design_effects.of(groups)) if isinstance(groups, Contrasts) else groups
 
 
 @dataclass(frozen=True)

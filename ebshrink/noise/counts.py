@@ -1,4 +1,7 @@
-"""Extra variation between a group's rows of counts, which makes the counts worth fewer trials (Williams 1982)."""
+"""Extra variation between a group's rows of counts, which makes the counts worth fewer trials (Williams 1982).
+
+The phases of a two-arm test are rows in the same sense, so `Overdispersion` serves those too.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -28,6 +31,8 @@ class Scatter(NamedTuple):
     df: Array  # 0 where the rows cannot tell
     row_size: Array  # the size of row that the dispersion reflects
     unit_variance: Array  # at the group's raw rate
+    weighted_size: Array  # Σn²/Σn: the size of row that the variance of the estimate reflects
+    rows: Array  # 0 for a group with no data
 
     @classmethod
     def of(cls, groups: Counts) -> Self:
@@ -35,7 +40,7 @@ class Scatter(NamedTuple):
         size, nothing = np.where(groups.size > 0, groups.size, 1), np.zeros(len(groups.size))
         unit_variance = groups.likelihood(None).unit_variance(groups.count / size)
         if groups.rows is None or groups.count_squares is None or groups.size_squares is None:
-            return cls(nothing, nothing, size, unit_variance)
+            return cls(nothing, nothing, size, unit_variance, size, np.sign(groups.size))
         events = np.minimum(groups.count, groups.most - groups.count) - 1
         tells = (groups.rows > 1) & (events > 0)
         df, events = np.where(tells, groups.rows - 1, 1), np.where(tells, events, 1)
@@ -46,32 +51,31 @@ class Scatter(NamedTuple):
             tells / (1 / df + imbalance / events),
             np.where(tells, (size - groups.size_squares / size) / df, size),
             unit_variance,
+            np.where(groups.size > 0, groups.size_squares / size, 1),
+            np.where(groups.size > 0, groups.rows, 0),
         )
 
 
 @dataclass(frozen=True)
-class CountNoise:
-    """A row's variance is the textbook one times φ·(1 + extra · `_kinds`), with φ the group's own."""
+class Overdispersion:
+    """A row's variance is the textbook one times φ·(1 + extra · `_kinds`), with φ the group's own.
+
+    `trial` is the size of a row that has no room for extra variation: 1 for proportions, and otherwise 0.
+    """
 
     extra: tuple[float, float, float]
     prior_df: float  # of φ
-    centre: float  # with `spread`, a rough conjugate prior, for the rate at which a group's extra variation is taken
-    spread: float = 0.0
     single_row_share: float = 1.0  # of the extra variation, that a group of one row is given
     largest_row: float = np.inf  # a lone row that is larger still is taken for a sum of such rows
 
-    sigma = None
-    limits = (-np.inf, np.inf)
-
     @classmethod
-    def learn(cls, groups: Counts) -> Self:
-        """Some group's `Scatter` must have degrees of freedom."""
-        scatter = Scatter.of(groups)
+    def fit(cls, scatter: Scatter, trial: float) -> Self:
+        """Some group must have degrees of freedom."""
         informative = Scatter(*(values[scatter.df > 0] for values in scatter))
-        chosen = representative(*informative)
-        dispersion, df, row_size, unit_variance = (values[chosen] for values in informative)
+        chosen = representative(*informative[:4])
+        dispersion, df, row_size, unit_variance = (values[chosen] for values in informative[:4])
         variances = SampleVariances(dispersion, df, np.ones(len(df)))
-        kinds = _kinds(row_size, unit_variance, _trial(groups))
+        kinds = _kinds(row_size, unit_variance, trial)
         typical = np.maximum(np.average(kinds, axis=1, weights=df), 1e-300)
         none = regress(variances, VarianceModel(1.0, np.zeros((0, len(df))), np.zeros((0, 0))), np.zeros(0))
         fits = [
@@ -82,16 +86,43 @@ class CountNoise:
         chances = normalise(_LOG_CHANCES + log_evidence)[0][1:]
         extra = chances * np.exp([fit.parameters[0] for fit in fits]) / typical
         inverse_df = chances @ [fit.inverse_df + 1 / informative.df.sum() for fit in fits]
-        centre = groups.likelihood(None).pooled_centre(np.ones(len(groups.size)))
-        assert groups.rows is not None
-        share = ramp(float(np.mean(groups.rows[groups.size > 0] > 1)), *_REPEATED_AS_A_RULE)
-        noise = cls(
+        return cls(
             tuple(extra.tolist()),
             1 / max(float(inverse_df), 1e-6),
-            centre,
-            single_row_share=share,
-            largest_row=float(np.quantile(informative.row_size, 0.99)),
+            ramp(float(np.mean(scatter.rows[scatter.rows > 0] > 1)), *_REPEATED_AS_A_RULE),
+            float(np.quantile(informative.row_size, 0.99)),
         )
+
+    def moderated(self, scatter: Scatter, trial: float) -> Moderated:
+        """Each group's φ."""
+        expected = 1 + self.extra @ _kinds(scatter.row_size, scatter.unit_variance, trial)
+        return moderate(scatter.dispersion / expected, scatter.df, self.prior_df)
+
+    def design_effects(self, scatter: Scatter, trial: float, unit_variance: Array) -> Array:
+        """The variance of each group's estimate over the textbook one, where a unit has this variance."""
+        (factor, df, _), repeated = self.moderated(scatter, trial), scatter.rows > 1
+        share = np.where(repeated, 1, self.single_row_share)
+        size = np.where(repeated, scatter.weighted_size, np.minimum(scatter.weighted_size, self.largest_row))
+        expected = 1 + self.extra @ _kinds(size, unit_variance, trial)
+        effects: Array = 1 + share * np.maximum(factor * expected - 1, 0) * t_inflation(df)
+        return np.minimum(effects, np.maximum(size, 1)) if trial else effects  # a row is worth a trial at least
+
+
+@dataclass(frozen=True)
+class CountNoise(Overdispersion):
+    """The overdispersion of one arm."""
+
+    centre: float = 0.0  # with `spread`, a rough conjugate prior, for the rate at which the extra variation is taken
+    spread: float = 0.0
+
+    sigma = None
+    limits = (-np.inf, np.inf)
+
+    @classmethod
+    def learn(cls, groups: Counts) -> Self:
+        """Some group's `Scatter` must have degrees of freedom."""
+        centre = groups.likelihood(None).pooled_centre(np.ones(len(groups.size)))
+        noise = replace(cls.fit(Scatter.of(groups), _trial(groups)), centre=centre)
         return replace(noise, spread=_rough_spread(noise.likelihood(groups), centre))
 
     def df(self, groups: Groups) -> float:
@@ -113,7 +144,7 @@ class CountNoise:
             "model": "repeated counts",
             "design_effect": float(np.median(self._design_effects(groups)[groups.size > 0])),
             "prior_df": self.prior_df,
-            "stray_groups": int((self._moderate(groups).outlying > 0.5).sum()),
+            "stray_groups": int((self.moderated(Scatter.of(groups), _trial(groups)).outlying > 0.5).sum()),
         }
 
     def _design_effects(self, groups: Counts) -> Array:
@@ -121,29 +152,16 @@ class CountNoise:
 
         It is taken at a shrunken rate, since the raw one would give more weight to the groups that happen to be low.
         """
-        textbook, (factor, df, _), trial = groups.likelihood(None), self._moderate(groups), _trial(groups)
-        size = np.where(groups.size > 0, groups.size, 1)
-        row_size = size if groups.size_squares is None else np.where(groups.size > 0, groups.size_squares / size, 1)
-        repeated = False if groups.rows is None else groups.rows > 1
-        share = np.where(repeated, 1, self.single_row_share)
-        row_size = np.where(repeated, row_size, np.minimum(row_size, self.largest_row))
+        textbook, scatter = groups.likelihood(None), Scatter.of(groups)
 
         def at(rate: Array) -> Array:
-            expected = 1 + self.extra @ _kinds(row_size, textbook.unit_variance(rate), trial)
-            effects: Array = 1 + share * np.maximum(factor * expected - 1, 0) * t_inflation(df)
-            return np.minimum(effects, np.maximum(row_size, 1)) if trial else effects  # a row is worth a trial at least
+            return self.design_effects(scatter, _trial(groups), textbook.unit_variance(rate))
 
         centre = np.array([self.centre])
         return at(_deflated(textbook, at(textbook.mean_at(centre))).update(centre, np.array([self.spread])).mean)
 
-    def _moderate(self, groups: Counts) -> Moderated:
-        dispersion, df, row_size, unit_variance = Scatter.of(groups)
-        expected = 1 + self.extra @ _kinds(row_size, unit_variance, _trial(groups))
-        return moderate(dispersion / expected, df, self.prior_df)
-
 
 def _trial(groups: Counts) -> float:
-    """The size of a row that has no room for extra variation: one trial, or no exposure."""
     return float(isinstance(groups, Proportions))
 
 

@@ -10,16 +10,18 @@ from scipy.special import chdtrc
 from ebshrink.errors import InputError, suggestion
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.notes import Note
-from ebshrink.numerics.types import Mask, Rows
+from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.reduce.guessing import command
+from ebshrink.reduce.guessing import is_period as holds_periods
 from ebshrink.reduce.phases import Arm, compare_phases, phase_contributions
 from ebshrink.reduce.planning import ScanPlan
 from ebshrink.reduce.repeats import SIGNIFICANCE_LEVEL, refuse_heterogeneous_effects
 from ebshrink.reduce.roles import Kind, Roles
 from ebshrink.reduce.samples import TIME_OF_DAY, ColumnSamples
 from ebshrink.reduce.scanning import scan
+from ebshrink.reduce.scatter import PREFIXES, between_contributions, within_contributions
 from ebshrink.reduce.statistics import as_observations, sufficient_statistics
-from ebshrink.tables.aggregates import Aggregates, Request
+from ebshrink.tables.aggregates import Aggregates, Request, key_codes
 from ebshrink.tables.labels import as_text
 from ebshrink.tables.memory import Arrays
 from ebshrink.tables.notation import Notation
@@ -27,6 +29,7 @@ from ebshrink.tables.table import listing
 
 _MOST_CELLS = 1_000  # of the columns that one pass crosses
 _NEGLIGIBLE = 0.5  # standard errors, by which comparing within a column may move the effects
+_NEARLY_ALL = 0.9  # of the tests' weight, that is left if a column's levels all have about the same split
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Experiment:
     roles: Roles
     control: str
     entries: Aggregates
+    periods: list[str]  # the columns that hold periods, whether or not they are phases
 
     @property
     def test(self) -> list[str]:
@@ -46,16 +50,19 @@ class Experiment:
     def is_control(self, aggregates: Aggregates) -> Mask:
         return (as_text(aggregates.keys[str(self.roles.arm)]) == self.control).to_numpy(dtype=bool)
 
+    def partners(self, cells: Aggregates, phases: list[str]) -> Rows:
+        """For each entry, a control in the same test and phase, or −1."""
+        return _partners(cells.codes([*self.test, *phases]), self.is_control(cells))
+
     def matched(self, phases: list[str]) -> float:
         """How many treated rows have a control in their phase. A column that describes the arm itself leaves none."""
-        is_control = self.is_control(self.entries)
-        has_control = _partners(self.entries.codes([*self.test, *phases]), is_control) >= 0
-        return float(self.entries.sums["rows"][has_control & ~is_control].sum())
+        has_control = self.partners(self.entries, phases) >= 0
+        return float(self.entries.sums["rows"][has_control & ~self.is_control(self.entries)].sum())
 
     def pairs(self, phases: list[str]) -> tuple[Aggregates, Arm, Arm, Mask]:
         """An entry for each arm in each phase, its data, its control's, and whether it has a control."""
         cells = self.entries.combined(self.entries.codes([*self.roles.label_columns, *phases]))
-        partner = _partners(cells.codes([*self.test, *phases]), self.is_control(cells))
+        partner = self.partners(cells, phases)
         own = _as_arm(self.kind, self.roles, cells)
         controls = Arm(**{name: values[partner] for name, values in vars(own).items() if values is not None})
         return cells, own, controls, partner >= 0
@@ -64,9 +71,15 @@ class Experiment:
         """An entry for each arm, and each level of the phases kept `apart`, with the sums that compare it."""
         cells, own, controls, paired = self.pairs(phases)
         contributions = phase_contributions(own, controls, paired, Arrays(len(cells), {}))
-        return replace(cells, sums=cells.sums | contributions).combined(
-            cells.codes([*self.roles.label_columns, *apart])
-        )
+        if self.kind == "proportions":
+            contributions |= within_contributions(cells.sums, self.partners(cells, phases))
+        cells, arm = replace(cells, sums=cells.sums | contributions), [*self.roles.label_columns, *apart]
+        # A period's segments and hours may share its luck, so the scatter is that of whole periods, given several.
+        periods = cells.codes([*arm, *(name for name in phases if name in self.periods)])
+        if periods.max() > cells.codes(arm).max():
+            cells = cells.combined(periods)
+        scatter = between_contributions(cells.sums, Arrays(len(cells), {}))
+        return replace(cells, sums=cells.sums | scatter).combined(cells.codes(arm))
 
     def effects(self, phases: list[str]) -> Measurements:
         """Each treated arm's difference from its control."""
@@ -117,7 +130,8 @@ def against_control(
     """The treated arms, with the sums that compare each with its control. `entries` are `arms` before merging."""
     roles = plan.roles
     entries, hourly = _with_days(entries, request)
-    experiment = Experiment(kind, roles, _control_label(roles, as_text(arms.keys[str(roles.arm)])), entries)
+    periods = [*plan.periods, *(name for name in roles.phase if holds_periods(name, samples))]
+    experiment = Experiment(kind, roles, _control_label(roles, as_text(arms.keys[str(roles.arm)])), entries, periods)
     phases = [*roles.phase]
     for name in plan.phases:
         if name not in phases and 2 * experiment.matched([*phases, name]) > experiment.matched([]):
@@ -125,11 +139,14 @@ def against_control(
     if phases and not experiment.matched(phases) and experiment.matched([]):
         raise InputError(f"No arm has a control in the same {listing(phases)}, so those are no phases.")
     _refuse_guessed_phases(experiment, plan, phases)
-    if (arms.sums["rows"] > 1).any():
-        _refuse_unnamed_phases(experiment, samples, plan, request, phases)
+    unused = [name for name in (*plan.periods, *plan.others) if name not in phases and samples[name].is_discrete]
+    finer = dict(_by_columns(experiment, samples, plan, request, unused)) if (arms.sums["rows"] > 1).any() else {}
+    dated = [name for name in finer if name in plan.periods and samples[name].complete]  # an order's date has gaps
+    _refuse_unnamed_phases(finer, dated, request, phases)
     # Hours leave more rows with no control than days do, so they serve only if the split changed within a day.
     phases += [hourly[x] for x in phases if x in hourly and experiment.depends_on(hourly[x], phases, is_period=True)]
-    sums = experiment.compared(phases).sums | arms.sums
+    compared = experiment.compared(phases)
+    sums = compared.sums | _unnamed_scatter(compared, finer, dated, phases) | arms.sums
     if roles.row_kind == "estimates" and not roles.n:
         sums["both sizes"] = np.full(len(arms), np.nan)
     treated, tests = ~experiment.is_control(arms), arms.codes(experiment.test)
@@ -145,9 +162,13 @@ def against_control(
     return replace(arms, sums=sums).take(treated), notes
 
 
+def _hour_of(name: str) -> str:
+    return f"hour of {name}"
+
+
 def _with_days(entries: Aggregates, request: Request) -> tuple[Aggregates, dict[str, str]]:
     """The entries with each timestamp's day under its own name, and the names that the hours are kept under."""
-    keys, hourly = dict(entries.keys), {name: f"hour of {name}" for name in request.hours if name in entries.keys}
+    keys, hourly = dict(entries.keys), {name: _hour_of(name) for name in request.hours if name in entries.keys}
     for name, hour_name in hourly.items():
         keys[hour_name] = hours = keys[name]
         if request.hours[name]:
@@ -169,22 +190,54 @@ def _refuse_guessed_phases(experiment: Experiment, plan: ScanPlan, phases: list[
             refuse_heterogeneous_effects(experiment.roles, name, parts.take(~experiment.is_control(parts)))
 
 
-def _refuse_unnamed_phases(
-    experiment: Experiment, samples: ColumnSamples, plan: ScanPlan, request: Request, phases: list[str]
-) -> None:
-    """Refuse a column that confounds the arms. Only the user knows if it marks a ramp's phases or is an outcome."""
-    unused = [name for name in (*plan.periods, *plan.others) if name not in phases and samples[name].is_discrete]
-    confounders = []
-    for batch in _batches(unused, samples):
+def _by_columns(
+    experiment: Experiment, samples: ColumnSamples, plan: ScanPlan, request: Request, names: list[str]
+) -> Iterator[tuple[str, Experiment]]:
+    """For each column, the experiment with entries that tell its levels apart."""
+    for batch in _batches(names, samples):
         entries = scan(samples, plan, replace(request, keys=[*dict.fromkeys([*request.keys, *batch])])).entries
-        entries, hourly = _with_days(as_observations(entries, plan.bins) if plan.bins else entries, request)
-        finer = replace(experiment, entries=entries)
-        for name in batch:
-            is_period = name in plan.periods and samples[name].complete  # an order's date has gaps
-            if any(finer.depends_on(key, phases, is_period=is_period) for key in {name, hourly.get(name, name)}):
-                confounders.append(name)
+        entries = _with_days(as_observations(entries, plan.bins) if plan.bins else entries, request)[0]
+        yield from ((name, replace(experiment, entries=entries)) for name in batch)
+
+
+def _unnamed_scatter(
+    compared: Aggregates, finer: dict[str, Experiment], dated: list[str], phases: list[str]
+) -> dict[str, Array]:
+    """The sums for the scatter, by a column that is no phase but holds periods or pairs the arms' rows one to one.
+
+    It does not change the effects, but it shows which luck the arms share and which they do not.
+    """
+    for name, experiment in finer.items():
+        roles, entries = experiment.roles, experiment.entries
+        if name not in dated and (
+            roles.holds_observations
+            or entries.codes([*roles.label_columns, *phases, name]).max() + 1 < entries.sums["rows"].sum()
+        ):
+            continue
+        within = replace(experiment, periods=[*experiment.periods, name]).compared([*phases, name])
+        # An engine may return the tests in another order at each pass.
+        codes = key_codes([pd.concat([compared.keys[x], within.keys[x]]) for x in roles.label_columns])[len(compared) :]
+        if not np.array_equal(np.sort(codes), np.arange(len(compared))):
+            continue
+        within, treated = within.take(np.argsort(codes)), ~experiment.is_control(compared)
+        weights = [each.sums["between weight"][treated].sum() for each in (within, compared)]
+        if (
+            weights[0] > _NEARLY_ALL * weights[1]
+            and within.sums["between phases"].sum() > compared.sums["between phases"].sum()
+        ):
+            return {key: values for key, values in within.sums.items() if key.startswith(PREFIXES)}
+    return {}
+
+
+def _refuse_unnamed_phases(finer: dict[str, Experiment], dated: list[str], request: Request, phases: list[str]) -> None:
+    """Refuse a column that confounds the arms. Only the user knows if it marks a ramp's phases or is an outcome."""
+    confounders = []
+    for name, experiment in finer.items():
+        keys = [name, _hour_of(name)] if name in request.hours else [name]
+        if any(experiment.depends_on(key, phases, is_period=name in dated) for key in keys):
+            confounders.append(name)
     if confounders:
-        known = [name for name in phases if name not in experiment.roles.phase]
+        known = [name for name in phases if name not in finer[confounders[0]].roles.phase]
         as_phase = " ".join(command({"phase": name}) for name in (*known, confounders[0]))
         raise InputError(
             f"The split between the arms changes with {listing(confounders)}, and that changes the effects. For the "

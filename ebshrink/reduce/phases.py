@@ -5,14 +5,14 @@ of a few means under those weights, so any engine can sum their contributions.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ebshrink.errors import InputError
-from ebshrink.likelihoods.normal import Measurements
-from ebshrink.likelihoods.two_arm import TwoArms
+from ebshrink.likelihoods.two_arm import Contrasts, TwoArms
 from ebshrink.numerics.types import Array, Mask
+from ebshrink.reduce.scatter import scatters
 from ebshrink.tables.aggregates import Cells, Column
 
 _ARMS = ("treated", "control")
@@ -50,7 +50,11 @@ def phase_contributions(treated: Arm, control: Arm, usable: Column, cells: Cells
             contributions[f"{name} squares"] = cells.where(known, arm.size * arm.variance * arm.df, 0.0)
             contributions[f"{name} squares df"] = cells.where(known, arm.df, 0.0)
     if treated.variance is None:
+        pooled, total = share * treated.mean + (1 - share) * control.mean, treated.size + control.size
         products = _rate_products(treated.mean, control.mean, share)
+        # The hypergeometric one. Written so, it is exactly 0 where all the trials end alike.
+        failing = share * (1 - treated.mean) + (1 - share) * (1 - control.mean)
+        products["null variance"] = pooled * failing * total / (total - 1)
     else:
         products = {"squared difference": (treated.mean - control.mean) * (treated.mean - control.mean)}
     return contributions | {name: cells.where(both, weight * product, 0.0) for name, product in products.items()}
@@ -73,8 +77,13 @@ def _rate_products(treated: Column, control: Column, share: Column) -> dict[str,
     }
 
 
-def compare_phases(sums: Mapping[str, Array], effect: str) -> Measurements:
-    """Each group's effect, from the sums of its phases' contributions."""
+def compare_phases(sums: Mapping[str, Array], effect: str) -> Contrasts:
+    """Each group's effect, from the sums of its phases' contributions, those to its scatter included."""
+    phases, rows = (None if each is None else np.column_stack(each) for each in scatters(sums))
+    return replace(_effects(sums, effect), phase_scatter=phases, row_scatter=rows)
+
+
+def _effects(sums: Mapping[str, Array], effect: str) -> Contrasts:
     weight = sums["phase weight"]
     means = _of_arms(sums, "mean") / weight
     effective = weight**2 / _of_arms(sums, "unit variance")  # Kish's effective size
@@ -151,7 +160,7 @@ def _variances_of_means(sums: Mapping[str, Array], means: Array, effective: Arra
     return variances, np.where(pooled, residual_df * shares, known**2 / _of_arms(sums, "df"))
 
 
-def _compare_means(means: Array, variances: Array, df: Array, size: Array, effect: str) -> Measurements:
+def _compare_means(means: Array, variances: Array, df: Array, size: Array, effect: str) -> Contrasts:
     """Welch's (1947) standard error and degrees of freedom; for a ratio, of its logarithm (Hedges et al. 1999)."""
     if effect == "log-odds":
         raise InputError(
@@ -165,7 +174,7 @@ def _compare_means(means: Array, variances: Array, df: Array, size: Array, effec
     known = usable & (variance > 0)  # arms whose values never vary have not shown their noise
     welch = 1 / ((variances / variance) ** 2 / df).sum(axis=0)
     nothing = np.zeros(len(size))
-    return Measurements(
+    return Contrasts(
         np.where(usable, value, np.nan),
         np.where(known, np.sqrt(variance), np.inf),
         size,

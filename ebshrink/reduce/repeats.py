@@ -7,9 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtr, chdtrc
+from scipy.special import chdtr, fdtrc
 
 from ebshrink.errors import InputError
+from ebshrink.noise.arms import DesignEffects
+from ebshrink.noise.counts import Scatter
 from ebshrink.numerics.codes import lies_within
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.reduce.guessing import command, free_columns
@@ -236,15 +238,22 @@ def _unlike_separate_samples(roles: Roles, counts: Array, sizes: Array, consecut
 
 
 def refuse_heterogeneous_effects(roles: Roles, name: str, parts: Aggregates) -> None:
-    """Refuse effects that differ between a column's levels, by Cochran's (1954) Q among each test's `parts`."""
+    """Refuse effects that differ between a column's levels, by Cochran's (1954) Q among each test's `parts`.
+
+    Their variances are widened by the extra variation that the rows and periods within the parts show.
+    """
     effects, tests = compare_phases(parts.sums, roles.effect or "difference"), parts.codes(roles.label_columns)
-    weight, effect = 1 / effects.unit_se**2, np.nan_to_num(effects.mean)
+    design_effects = DesignEffects.learn(effects).of(effects)
+    weight, effect = 1 / (effects.unit_se**2 * design_effects), np.nan_to_num(effects.mean)
     if effects.se_df is not None:  # a variance from a few rows would make chance look like a difference
         weight = np.where(effects.se_df >= 10, weight * (1 - 2 / effects.se_df), 0.0)
     total = np.bincount(tests, weight)
     mean = np.nan_to_num(np.bincount(tests, weight * effect) / total)
     df = (weight > 0).sum() - (total > 0).sum()
-    if df and chdtrc(df, weight @ (effect - mean[tests]) ** 2) < SIGNIFICANCE_LEVEL:
+    # The extra share of the variance is itself an estimate, which makes Q/df an F (Satterthwaite 1946).
+    shown = [Scatter(*each.T).df.sum() for each in (effects.row_scatter, effects.phase_scatter) if each is not None]
+    noise_df = min(filter(None, shown), default=1) / max(np.mean(1 - 1 / design_effects) ** 2, 1e-8)
+    if df and fdtrc(df, noise_df, weight @ (effect - mean[tests]) ** 2 / df) < SIGNIFICANCE_LEVEL:
         levels = [str(level) for level in parts.keys[name].dropna().unique()]
         raise InputError(
             f"The effects differ between the levels of column {name!r} ({listing(levels, 4)}), so their average is a "

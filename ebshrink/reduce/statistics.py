@@ -23,6 +23,7 @@ from ebshrink.reduce.checks import constraint_violations
 from ebshrink.reduce.headers import RATIOS, is_named
 from ebshrink.reduce.phases import Arm, compare_phases, phase_contributions, round_if_whole
 from ebshrink.reduce.roles import ERRORS, MEASURES, Kind, Roles
+from ebshrink.reduce.scatter import between_contributions, row_powers
 from ebshrink.tables.aggregates import Aggregates, Cells, Column, Contributions
 
 WHOLE_ROLES = ("n", "frequency", "successes", "trials", "control_successes", "control_trials", "control_n", "events")
@@ -49,6 +50,8 @@ def row_contributions(roles: Roles, constants: Sequence[str], bins: Sequence[str
         contributions = _count_contributions(given | {"exposure": 0 * given["events"] + 1}, cells)
     elif given.keys() & COUNT_ROLES:
         contributions = _count_contributions(given, cells)
+        if roles.arm:
+            contributions.sums |= row_powers(contributions.sums["successes"], contributions.sums["trials"])
     else:
         contributions = _measurement_contributions(given, cells)
     contributions.violations = dict(constraint_violations(roles, constants, bins, cells))
@@ -112,7 +115,8 @@ def _two_arm_contributions(given: Given, cells: Cells) -> Contributions:
         size, sd = given[f"{prefix}n"], given[f"{prefix}sd"]
         return Arm(given[f"{prefix}value"], size, sd * sd / size, size - 1)
 
-    return Contributions(sums | phase_contributions(arm(""), arm("control_"), usable, cells))
+    phase = phase_contributions(arm(""), arm("control_"), usable, cells)
+    return Contributions(sums | phase | between_contributions(phase, cells))
 
 
 def _measurement_contributions(given: Given, cells: Cells) -> Contributions:

@@ -5,8 +5,8 @@ from dataclasses import asdict
 import numpy as np
 
 from ebshrink.likelihoods.groups import NoiseModel, TextbookNoise
-from ebshrink.noise.arms import ArmNoise
-from ebshrink.noise.counts import CountNoise
+from ebshrink.noise.arms import ArmNoise, DesignEffects, WidenedNoise
+from ebshrink.noise.counts import CountNoise, Overdispersion
 from ebshrink.noise.measurements import Curve, MeasurementNoise
 from ebshrink.stored.record import Json, Record, expect, without_defaults
 
@@ -15,10 +15,13 @@ _LARGEST = 1e150  # its square is still finite
 
 def write_noise(noise: NoiseModel) -> Json | None:
     """Plain JSON, but for the σ of textbook noise; None if there is no more to it."""
+    if isinstance(noise, WidenedNoise):
+        parts = {name: _write_overdispersion(part) for name, part in vars(noise.design_effects).items() if part}
+        return (write_noise(noise.base) or {}) | {"design_effects": parts}
     if isinstance(noise, ArmNoise):
         return asdict(noise)
     if isinstance(noise, CountNoise):
-        return asdict(noise) | {"extra": list(noise.extra)}
+        return _write_overdispersion(noise)
     if not isinstance(noise, MeasurementNoise):
         return without_defaults({"limits": _write_limits(noise.limits)}, limits={}) or None
     keys = {"hidden_dispersion": "guesswork", "squares_floor": "grain"}
@@ -30,6 +33,16 @@ def write_noise(noise: NoiseModel) -> Json | None:
 
 def read_noise(record: Record, family: str, sigma: float | None) -> NoiseModel:
     """What `write_noise` wrote, for data of this family, once every value is checked."""
+    base = _read_base(record, family, sigma)
+    if "design_effects" not in record:
+        return base
+    expect(family == "normal", "the noise does not match the family")
+    parts = record.record("design_effects")
+    found = (_read_overdispersion(parts.record(name)) if name in parts else None for name in ("rows", "phases"))
+    return WidenedNoise(base, DesignEffects(*found))
+
+
+def _read_base(record: Record, family: str, sigma: float | None) -> NoiseModel:
     if "baseline" in record:
         expect(family == "normal", "the noise does not match the family")
         return ArmNoise(record.number("baseline"), record.number("spread", least=0), record.number("effect"))
@@ -39,10 +52,7 @@ def read_noise(record: Record, family: str, sigma: float | None) -> NoiseModel:
     centre, prior_df = record.number("centre"), record.number("prior_df", positive=True)
     expect(abs(centre) < _LARGEST and prior_df < _LARGEST, "the noise is out of range")
     if family != "normal":
-        extra = record.array("extra", least=0)
-        expect(len(extra) == 3, "'extra' does not have three numbers")
-        spread, share = (record.number(key, least=0) for key in ("spread", "single_row_share"))
-        return CountNoise(tuple(extra.tolist()), prior_df, centre, spread, share, record.number("largest_row", least=0))
+        return CountNoise(**vars(_read_overdispersion(record)), centre=centre, spread=record.number("spread", least=0))
     part = record.record("curve")
     curve = Curve(
         part.number("constant"), part.number("linear"), part.number("quadratic"), part.number("floor", positive=True)
@@ -51,6 +61,18 @@ def read_noise(record: Record, family: str, sigma: float | None) -> NoiseModel:
     expect(max(map(abs, [unit, average, *asdict(curve).values()])) < _LARGEST, "the noise is out of range")
     skewness, guesswork, grain = (record.number(key, 0.0, least=0) for key in ("skewness", "guesswork", "grain"))
     return MeasurementNoise(centre, unit, curve, average, prior_df, skewness, guesswork, grain, limits)
+
+
+def _write_overdispersion(overdispersion: Overdispersion) -> Json:
+    return asdict(overdispersion) | {"extra": list(overdispersion.extra)}
+
+
+def _read_overdispersion(record: Record) -> Overdispersion:
+    extra, prior_df = record.array("extra", least=0), record.number("prior_df", positive=True)
+    expect(len(extra) == 3, "'extra' does not have three numbers")
+    expect(prior_df < _LARGEST, "the noise is out of range")
+    share, largest = (record.number(key, least=0) for key in ("single_row_share", "largest_row"))
+    return Overdispersion(tuple(extra.tolist()), prior_df, share, largest)
 
 
 def _write_limits(limits: tuple[float, float]) -> Json:

@@ -42,7 +42,7 @@ def noise_sentences(summary: Mapping[str, Any]) -> list[str]:
     noise, said = summary.get("noise") or {}, []
     if noise.get("design_effect", 1) > _WORTH_SAYING:
         said.append(
-            "A group's rows differ by more than chance, so its counts are typically worth "
+            "A group's rows differ by more than chance, so its data are typically worth "
             f"{1 / noise['design_effect']:.0%} of their number."
         )
     low, high = noise.get("sd_at_low_values", 1), noise.get("sd_at_high_values", 1)
