@@ -16,6 +16,9 @@ class Contrasts(Measurements):
     # Each has a row for each test, with the fields of `noise.counts.Scatter` as its columns.
     phase_scatter: Array | None = None  # of the effect between phases
     row_scatter: Array | None = None  # of counts within an arm and phase
+    # For a difference of means: whether both arms' rows could all be 0 or more, and the squared skewness if so.
+    could_be_amounts: Array | None = None
+    squared_skewness: Array | None = None
 
     def widened(self, design_effects: Array) -> Self:
         """The same effects, with their variances multiplied by these."""

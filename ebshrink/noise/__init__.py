@@ -11,7 +11,7 @@ from ebshrink.likelihoods.counts import Counts
 from ebshrink.likelihoods.groups import Groups, NoiseModel, TextbookNoise
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.likelihoods.two_arm import Contrasts, TwoArms
-from ebshrink.noise.arms import ArmNoise, DesignEffects, WidenedNoise
+from ebshrink.noise.arms import ArmNoise, WidenedNoise
 from ebshrink.noise.counts import CountNoise, Scatter
 from ebshrink.noise.measurements import GroupVariances, MeasurementNoise, scale_limits
 from ebshrink.notes import Note
@@ -27,8 +27,8 @@ def learn_noise(groups: Groups, unadjusted: Groups | None = None) -> NoiseModel:
 
     A value at any mix of rows is still a mean of rows, so the `unadjusted` groups give the limits of adjusted ones.
     """
-    if isinstance(groups, Contrasts) and (found := DesignEffects.learn(groups)) != DesignEffects():
-        return WidenedNoise(_learn_base(groups.widened(found.of(groups))), found)
+    if isinstance(groups, Contrasts):
+        return WidenedNoise.learn(groups, _learn_base)
     return _learn_base(groups, unadjusted)
 
 

@@ -4,6 +4,7 @@
 noise of counts, at rates that are steadied by what all the tests show.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,16 +14,19 @@ from scipy.special import expit, logit
 from ebshrink.likelihoods.base import Likelihood
 from ebshrink.likelihoods.binomial import Binomial
 from ebshrink.likelihoods.conditional import Conditional
-from ebshrink.likelihoods.groups import Groups, NoiseModel
+from ebshrink.likelihoods.groups import Groups, NoiseModel, TextbookNoise
 from ebshrink.likelihoods.normal import Normal
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.two_arm import Contrasts, TwoArms
 from ebshrink.noise.counts import Overdispersion, Scatter
 from ebshrink.notes import Note
+from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.types import Array
 from ebshrink.priors.conjugate import FLAT_SD, ROUGH, nodes
 
 BORROWED_EVENTS = 20.0  # of the rarer outcome; an arm with many more than this has its own rate's variance
+_AMOUNTS_AS_A_RULE = (0.6, 0.85)  # the share of tests that could be of amounts
+_TESTS_BY_CHANCE = 2  # are added to that share's denominator, since a few tests of any kind may look so
 
 
 @dataclass(frozen=True)
@@ -68,10 +72,22 @@ def _net_of(design_effects: Array, columns: Array) -> Scatter:
 
 @dataclass(frozen=True)
 class WidenedNoise:
-    """Another model of the noise, applied to tests whose variances have been multiplied by their design effects."""
+    """Another model of the noise, applied to tests whose variances have been multiplied by their design effects.
+
+    A variance of sparse amounts rests on the few rows that are not 0, so it also gets fewer degrees of freedom, as in
+    `Curve.effective_df`. It then borrows more from the other tests.
+    """
 
     base: NoiseModel
     design_effects: DesignEffects
+    amounts: float = 0.0  # from 0 to 1: how plainly the rows are amounts, which are never negative
+
+    @classmethod
+    def learn(cls, groups: Contrasts, learn_base: Callable[[Groups], NoiseModel]) -> NoiseModel:
+        """The base alone, where the tests show nothing more."""
+        noise = cls(TextbookNoise(), DesignEffects.learn(groups), _amounts(groups))
+        base = learn_base(noise._widened(groups))
+        return replace(noise, base=base) if noise.amounts or noise.design_effects != DesignEffects() else base
 
     @property
     def sigma(self) -> float | None:
@@ -98,7 +114,20 @@ class WidenedNoise:
         return (self.base.summary(self._widened(groups)) or {"model": "phases"}) | {"design_effect": typical}
 
     def _widened(self, groups: Groups) -> Groups:
-        return groups.widened(self.design_effects.of(groups)) if isinstance(groups, Contrasts) else groups
+        if not isinstance(groups, Contrasts):
+            return groups
+        groups = groups.widened(self.design_effects.of(groups))
+        if groups.se_df is None or groups.squared_skewness is None:
+            return groups
+        estimated = np.where(np.isfinite(groups.se_df), groups.se_df, 0)
+        return replace(groups, se_df=groups.se_df / (1 + self.amounts * groups.squared_skewness * estimated))
+
+
+def _amounts(groups: Contrasts) -> float:
+    if groups.could_be_amounts is None:
+        return 0.0
+    tests = groups.could_be_amounts[np.isfinite(groups.unit_se)]
+    return ramp(float(tests.sum()) / (len(tests) + _TESTS_BY_CHANCE), *_AMOUNTS_AS_A_RULE)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ebshrink.reduce.scatter import scatters
 from ebshrink.tables.aggregates import Cells, Column
 
 _ARMS = ("treated", "control")
+_ROUNDED_ONE = 1.1  # a lone sale makes an arm's standard error equal its mean, but for rounding
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,10 @@ def _effects(sums: Mapping[str, Array], effect: str) -> Contrasts:
     means = _of_arms(sums, "mean") / weight
     effective = weight**2 / _of_arms(sums, "unit variance")  # Kish's effective size
     if "treated variance" in sums:
-        return _compare_means(means, *_variances_of_means(sums, means, effective), sums["both sizes"], effect)
+        variances, df = _variances_of_means(sums, means, effective)
+        effects = _compare_means(means, variances, df, sums["both sizes"], effect)
+        # A logarithm's variance is relative to the mean, so few sales do not make it small.
+        return _as_amounts(effects, means, variances, effective) if effect == "difference" else effects
     if (several := sums["phases"] > 1).any():
         means, effective = np.where(several, _equivalent_table(sums, means, effective, effect), [means, effective])
     counts, trials = round_if_whole(np.nan_to_num(means * effective)), round_if_whole(np.nan_to_num(effective))
@@ -158,6 +162,20 @@ def _variances_of_means(sums: Mapping[str, Array], means: Array, effective: Arra
     # Shared out so that Welch's formula gives the residual degrees of freedom back.
     shares = variances / variances.sum(axis=0)
     return variances, np.where(pooled, residual_df * shares, known**2 / _of_arms(sums, "df"))
+
+
+def _as_amounts(effects: Contrasts, means: Array, variances: Array, sizes: Array) -> Contrasts:
+    """With what follows if no row is negative: a mean is at least its standard error, and may be skewed.
+
+    The skewness of gamma rows is twice their coefficient of variation; only what exceeds an exponential's is counted.
+    """
+    relative = np.nan_to_num((np.sqrt(variances) / means) ** 2)
+    excess = np.clip(relative - 1 / sizes, 0, 1)
+    return replace(
+        effects,
+        could_be_amounts=((means >= 0) & (relative < _ROUNDED_ONE)).all(axis=0).astype(np.float64),
+        squared_skewness=np.nan_to_num(4 * (excess * variances).sum(axis=0) / variances.sum(axis=0)),
+    )
 
 
 def _compare_means(means: Array, variances: Array, df: Array, size: Array, effect: str) -> Contrasts:

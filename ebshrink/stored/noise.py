@@ -17,7 +17,9 @@ def write_noise(noise: NoiseModel) -> Json | None:
     """Plain JSON, but for the σ of textbook noise; None if there is no more to it."""
     if isinstance(noise, WidenedNoise):
         parts = {name: _write_overdispersion(part) for name, part in vars(noise.design_effects).items() if part}
-        return (write_noise(noise.base) or {}) | {"design_effects": parts}
+        return (write_noise(noise.base) or {}) | without_defaults(
+            {"design_effects": parts, "amounts": noise.amounts}, amounts=0
+        )
     if isinstance(noise, ArmNoise):
         return asdict(noise)
     if isinstance(noise, CountNoise):
@@ -39,7 +41,7 @@ def read_noise(record: Record, family: str, sigma: float | None) -> NoiseModel:
     expect(family == "normal", "the noise does not match the family")
     parts = record.record("design_effects")
     found = (_read_overdispersion(parts.record(name)) if name in parts else None for name in ("rows", "phases"))
-    return WidenedNoise(base, DesignEffects(*found))
+    return WidenedNoise(base, DesignEffects(*found), record.number("amounts", 0.0, least=0))
 
 
 def _read_base(record: Record, family: str, sigma: float | None) -> NoiseModel:

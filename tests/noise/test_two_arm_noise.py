@@ -195,6 +195,37 @@ def test_forecasts_of_effects_keep_the_learned_noise():
     assert found.summary["noise"]["design_effect"] > 3
 
 
+def sales(seed):
+    """Sales in one visit of five, about two an arm, with large effects."""
+    random, table = np.random.default_rng(seed), cells(50)
+    table["truth"] = 100 * np.exp(luck(random, table, 0.4, "test") + random.normal(size=100) * (table["arm"] == "B"))
+    rows = table.loc[table.index.repeat(random.integers(4, 16, 100))]
+    rows = rows.assign(x=(random.random(len(rows)) < 0.2) * random.gamma(1, 5 * rows["truth"]))
+    return rows.drop(columns="truth"), np.diff(table["truth"])[::2]
+
+
+def test_a_test_with_few_sales_is_not_taken_for_a_precise_one():
+    covered = []
+    for rows, truth in map(sales, range(6)):
+        table = ebshrink.fit(rows, **ARMS, value="x").table
+        covered += [*((table["lower"] <= truth) & (truth <= table["upper"]))]
+    assert np.mean(covered) > 0.87
+
+
+def test_a_stored_model_knows_that_its_rows_are_amounts(tmp_path):
+    rows = sales(0)[0]
+    result = ebshrink.fit(rows, **ARMS, value="x")
+    result.save(tmp_path / "model.json")
+    alone = ebshrink.load(tmp_path / "model.json").predict(rows[rows["test"] == 7])
+    assert alone["raw_se"][0] == pytest.approx(result.table["raw_se"][7])
+
+
+def test_rows_of_either_sign_keep_their_degrees_of_freedom(read):
+    rows = cells(30, row=20).drop(columns="row")
+    groups = read(rows.assign(x=np.random.default_rng(6).normal(0.1, 1, len(rows))), **ARMS, value="x").groups
+    assert (learn_noise(groups).likelihood(groups).df > 20).all()
+
+
 @pytest.mark.parametrize("layout", ["users", "days", "side by side"])
 def test_a_text_column_is_refused_only_for_effects_beyond_the_extra_variation(read, layout):
     random, table = np.random.default_rng(5), users(20, app=2) if layout == "users" else cells(20, day=10, app=2)
