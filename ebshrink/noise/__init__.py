@@ -11,7 +11,7 @@ from ebshrink.likelihoods.counts import Counts
 from ebshrink.likelihoods.groups import Groups, NoiseModel, TextbookNoise
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.likelihoods.two_arm import Contrasts, TwoArms
-from ebshrink.noise.arms import ArmNoise, WidenedNoise
+from ebshrink.noise.arms import ArmNoise, WidenedNoise, scatters_of
 from ebshrink.noise.counts import CountNoise, Scatter
 from ebshrink.noise.measurements import GroupVariances, MeasurementNoise, scale_limits
 from ebshrink.notes import Note
@@ -48,10 +48,9 @@ def contradictions(groups: Groups) -> list[Note]:
     """A note if the textbook noise is plainly, and materially, wrong for these groups."""
     if isinstance(groups, Counts):
         return _extra_variation(Scatter.of(groups))
-    if isinstance(groups, Contrasts):
-        scatters = [Scatter(*each.T) for each in (groups.row_scatter, groups.phase_scatter) if each is not None]
-        if notes := [note for scatter in scatters for note in _extra_variation(scatter)]:
-            return notes[:1]
+    for scatter in scatters_of(groups) if isinstance(groups, Contrasts) else ():
+        if notes := _extra_variation(scatter):
+            return notes
     if not isinstance(groups, Measurements):
         return []
     variances = GroupVariances.of(groups)[0]

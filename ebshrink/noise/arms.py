@@ -25,6 +25,7 @@ from ebshrink.numerics.types import Array
 from ebshrink.priors.conjugate import FLAT_SD, ROUGH, nodes
 
 BORROWED_EVENTS = 20.0  # of the rarer outcome; an arm with many more than this has its own rate's variance
+_ENOUGH_DF = (1.0, 4.0)  # in all the tests; with fewer, the prior alone would widen the two phases of a ramp
 _AMOUNTS_AS_A_RULE = (0.6, 0.85)  # the share of tests that could be of amounts
 _TESTS_BY_CHANCE = 2  # are added to that share's denominator, since a few tests of any kind may look so
 
@@ -56,8 +57,14 @@ class DesignEffects:
         return effects
 
 
+def scatters_of(groups: Contrasts) -> list[Scatter]:
+    """Those that the tests have: within arms, and between phases."""
+    return [Scatter(*each.T) for each in (groups.row_scatter, groups.phase_scatter) if each is not None]
+
+
 def _fitted(scatter: Scatter, trial: float) -> Overdispersion | None:
-    return Overdispersion.fit(scatter, trial) if scatter.df.any() else None
+    strength = ramp(float(scatter.df.sum()), *_ENOUGH_DF)
+    return replace(Overdispersion.fit(scatter, trial), strength=strength) if strength else None
 
 
 def _net_of(design_effects: Array, columns: Array) -> Scatter:
@@ -110,7 +117,7 @@ class WidenedNoise:
     def summary(self, groups: Groups) -> dict[str, Any]:
         """The base's, and the median test's design effect."""
         assert isinstance(groups, Contrasts)
-        typical = float(np.median(self.design_effects.of(groups[np.isfinite(groups.mean)])))
+        typical = float(np.median(self.design_effects.of(groups[groups.size != 0])))
         return (self.base.summary(self._widened(groups)) or {"model": "phases"}) | {"design_effect": typical}
 
     def _widened(self, groups: Groups) -> Groups:

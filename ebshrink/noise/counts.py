@@ -67,6 +67,7 @@ class Overdispersion:
     prior_df: float  # of φ
     single_row_share: float = 1.0  # of the extra variation, that a group of one row is given
     largest_row: float = np.inf  # a lone row that is larger still is taken for a sum of such rows
+    strength: float = 1.0  # the share of the extra variation that is applied
 
     @classmethod
     def fit(cls, scatter: Scatter, trial: float) -> Self:
@@ -101,7 +102,7 @@ class Overdispersion:
     def design_effects(self, scatter: Scatter, trial: float, unit_variance: Array) -> Array:
         """The variance of each group's estimate over the textbook one, where a unit has this variance."""
         (factor, df, _), repeated = self.moderated(scatter, trial), scatter.rows > 1
-        share = np.where(repeated, 1, self.single_row_share)
+        share = self.strength * np.where(repeated, 1, self.single_row_share)
         size = np.where(repeated, scatter.weighted_size, np.minimum(scatter.weighted_size, self.largest_row))
         expected = 1 + self.extra @ _kinds(size, unit_variance, trial)
         effects: Array = 1 + share * np.maximum(factor * expected - 1, 0) * t_inflation(df)

@@ -10,8 +10,7 @@ import pandas as pd
 from scipy.special import chdtr, fdtrc
 
 from ebshrink.errors import InputError
-from ebshrink.noise.arms import DesignEffects
-from ebshrink.noise.counts import Scatter
+from ebshrink.noise.arms import DesignEffects, scatters_of
 from ebshrink.numerics.codes import lies_within
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.reduce.guessing import command, free_columns
@@ -251,7 +250,7 @@ def refuse_heterogeneous_effects(roles: Roles, name: str, parts: Aggregates) -> 
     mean = np.nan_to_num(np.bincount(tests, weight * effect) / total)
     df = (weight > 0).sum() - (total > 0).sum()
     # The extra share of the variance is itself an estimate, which makes Q/df an F (Satterthwaite 1946).
-    shown = [Scatter(*each.T).df.sum() for each in (effects.row_scatter, effects.phase_scatter) if each is not None]
+    shown = [scatter.df.sum() for scatter in scatters_of(effects)]
     noise_df = min(filter(None, shown), default=1) / max(np.mean(1 - 1 / design_effects) ** 2, 1e-8)
     if df and fdtrc(df, noise_df, weight @ (effect - mean[tests]) ** 2 / df) < SIGNIFICANCE_LEVEL:
         levels = [str(level) for level in parts.keys[name].dropna().unique()]

@@ -40,6 +40,7 @@ def between_contributions(phase: Mapping[str, Column], cells: Cells) -> dict[str
             "ahead": ahead,
             "behind": behind,
             "null variance": variance,
+            "kurtosis": 1 / variance,  # at most; a lone event in a small arm makes a huge square
             "ahead squares": ahead * ahead / variance,
             "cross products": ahead * behind / variance,
             "behind squares": behind * behind / variance,
@@ -89,7 +90,8 @@ def _odds_ratios(sums: Mapping[str, Array]) -> tuple[Array, Array, Array]:
     """
     ratio = sums["ahead"] / sums["behind"]
     squares = sums["ahead squares"] / ratio - 2 * sums["cross products"] + sums["behind squares"] * ratio
-    return squares / (sums["telling"] - 1), 2 * sums["null variance"], sums["null variance"] / sums["weight"]
+    df = 2 * sums["telling"] ** 2 / sums["kurtosis"]
+    return squares / (sums["telling"] - 1), df, sums["null variance"] / sums["weight"]
 
 
 def _means(sums: Mapping[str, Array]) -> tuple[Array, Array, Array]:

@@ -66,7 +66,7 @@ def _read_base(record: Record, family: str, sigma: float | None) -> NoiseModel:
 
 
 def _write_overdispersion(overdispersion: Overdispersion) -> Json:
-    return asdict(overdispersion) | {"extra": list(overdispersion.extra)}
+    return without_defaults(asdict(overdispersion) | {"extra": list(overdispersion.extra)}, strength=1)
 
 
 def _read_overdispersion(record: Record) -> Overdispersion:
@@ -74,7 +74,7 @@ def _read_overdispersion(record: Record) -> Overdispersion:
     expect(len(extra) == 3, "'extra' does not have three numbers")
     expect(prior_df < _LARGEST, "the noise is out of range")
     share, largest = (record.number(key, least=0) for key in ("single_row_share", "largest_row"))
-    return Overdispersion(tuple(extra.tolist()), prior_df, share, largest)
+    return Overdispersion(tuple(extra.tolist()), prior_df, share, largest, record.number("strength", 1.0, least=0))
 
 
 def _write_limits(limits: tuple[float, float]) -> Json:

@@ -120,6 +120,11 @@ def test_textbook_noise_and_days_that_move_both_arms_widen_nothing(read, table, 
     assert learn_noise(groups).summary(groups)["design_effect"] < 1.06
 
 
+def test_two_phases_alone_say_too_little_to_widen_a_test(read):
+    groups = read(days(1).query("day < 2"), **ARMS, **COUNTS).groups
+    assert "design_effect" not in learn_noise(groups).summary(groups)
+
+
 def test_the_scatter_of_counts_is_breslow_and_days(read):
     table = days(1, lift=0.2)
     a, n, c, m = side_by_side(table)[["k", "n", "k0", "n0"]].to_numpy(dtype=float).T
