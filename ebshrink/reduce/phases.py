@@ -5,17 +5,18 @@ of a few means under those weights, so any engine can sum their contributions.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ebshrink.errors import InputError
-from ebshrink.likelihoods.normal import Measurements
-from ebshrink.likelihoods.two_arm import TwoArms
+from ebshrink.likelihoods.two_arm import Contrasts, TwoArms
 from ebshrink.numerics.types import Array, Mask
+from ebshrink.reduce.scatter import scatters
 from ebshrink.tables.aggregates import Cells, Column
 
 _ARMS = ("treated", "control")
+_ROUNDED_ONE = 1.1  # a lone sale makes an arm's standard error equal its mean, but for rounding
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,11 @@ def phase_contributions(treated: Arm, control: Arm, usable: Column, cells: Cells
             contributions[f"{name} squares"] = cells.where(known, arm.size * arm.variance * arm.df, 0.0)
             contributions[f"{name} squares df"] = cells.where(known, arm.df, 0.0)
     if treated.variance is None:
+        pooled, total = share * treated.mean + (1 - share) * control.mean, treated.size + control.size
         products = _rate_products(treated.mean, control.mean, share)
+        # The hypergeometric one. Written so, it is exactly 0 where all the trials end alike.
+        failing = share * (1 - treated.mean) + (1 - share) * (1 - control.mean)
+        products["null variance"] = pooled * failing * total / (total - 1)
     else:
         products = {"squared difference": (treated.mean - control.mean) * (treated.mean - control.mean)}
     return contributions | {name: cells.where(both, weight * product, 0.0) for name, product in products.items()}
@@ -73,13 +78,21 @@ def _rate_products(treated: Column, control: Column, share: Column) -> dict[str,
     }
 
 
-def compare_phases(sums: Mapping[str, Array], effect: str) -> Measurements:
-    """Each group's effect, from the sums of its phases' contributions."""
+def compare_phases(sums: Mapping[str, Array], effect: str) -> Contrasts:
+    """Each group's effect, from the sums of its phases' contributions, those to its scatter included."""
+    phases, rows = (None if each is None else np.column_stack(each) for each in scatters(sums))
+    return replace(_effects(sums, effect), phase_scatter=phases, row_scatter=rows)
+
+
+def _effects(sums: Mapping[str, Array], effect: str) -> Contrasts:
     weight = sums["phase weight"]
     means = _of_arms(sums, "mean") / weight
     effective = weight**2 / _of_arms(sums, "unit variance")  # Kish's effective size
     if "treated variance" in sums:
-        return _compare_means(means, *_variances_of_means(sums, means, effective), sums["both sizes"], effect)
+        variances, df = _variances_of_means(sums, means, effective)
+        effects = _compare_means(means, variances, df, sums["both sizes"], effect)
+        # A logarithm's variance is relative to the mean, so few sales do not make it small.
+        return _as_amounts(effects, means, variances, effective) if effect == "difference" else effects
     if (several := sums["phases"] > 1).any():
         means, effective = np.where(several, _equivalent_table(sums, means, effective, effect), [means, effective])
     counts, trials = round_if_whole(np.nan_to_num(means * effective)), round_if_whole(np.nan_to_num(effective))
@@ -151,7 +164,21 @@ def _variances_of_means(sums: Mapping[str, Array], means: Array, effective: Arra
     return variances, np.where(pooled, residual_df * shares, known**2 / _of_arms(sums, "df"))
 
 
-def _compare_means(means: Array, variances: Array, df: Array, size: Array, effect: str) -> Measurements:
+def _as_amounts(effects: Contrasts, means: Array, variances: Array, sizes: Array) -> Contrasts:
+    """With what follows if no row is negative: a mean is at least its standard error, and may be skewed.
+
+    The skewness of gamma rows is twice their coefficient of variation; only what exceeds an exponential's is counted.
+    """
+    relative = np.nan_to_num((np.sqrt(variances) / means) ** 2)
+    excess = np.clip(relative - 1 / sizes, 0, 1)
+    return replace(
+        effects,
+        could_be_amounts=((means >= 0) & (relative < _ROUNDED_ONE)).all(axis=0).astype(np.float64),
+        squared_skewness=np.nan_to_num(4 * (excess * variances).sum(axis=0) / variances.sum(axis=0)),
+    )
+
+
+def _compare_means(means: Array, variances: Array, df: Array, size: Array, effect: str) -> Contrasts:
     """Welch's (1947) standard error and degrees of freedom; for a ratio, of its logarithm (Hedges et al. 1999)."""
     if effect == "log-odds":
         raise InputError(
@@ -165,7 +192,7 @@ def _compare_means(means: Array, variances: Array, df: Array, size: Array, effec
     known = usable & (variance > 0)  # arms whose values never vary have not shown their noise
     welch = 1 / ((variances / variance) ** 2 / df).sum(axis=0)
     nothing = np.zeros(len(size))
-    return Measurements(
+    return Contrasts(
         np.where(usable, value, np.nan),
         np.where(known, np.sqrt(variance), np.inf),
         size,
