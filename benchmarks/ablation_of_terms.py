@@ -14,7 +14,7 @@ from benchmarks.accuracy.leagues import LEAGUES, score, score_draw
 from benchmarks.accuracy.problem import Draw
 from benchmarks.markdown import print_table
 from ebshrink.latent import groups, tails
-from ebshrink.models import amounts, rows
+from ebshrink.models import group_amounts, rows
 from ebshrink.terms import builder, periods, size
 
 DRAWS = 30
@@ -106,7 +106,7 @@ ABLATIONS = {
     "evidence for any structure": (groups, "shrink_variances_by_loo_evidence", lambda fit, _: fit, idle_periods),
     "robust weights on groups": (groups, "_FAR", 1e9, far_child),
     "heavy tails on the terms": (tails, "_LEAST_SQUARE", np.inf, a_few_move),
-    "amounts multiply": (amounts, "_SKEWNESS", (1e9, 2e9), takings),
+    "amounts multiply": (group_amounts, "_SKEWNESS", (1e9, 2e9), takings),
     "trend in size": (size.SizeTrend, "over", lambda _: None, large_children_do_better),
     "parents' periods carry over": (periods, "_persistence", lambda *_: 0.0, parents_good_periods),
     "Mundlak's means among rows": (rows.RowTable, "mix_of_columns", lambda _: None, easy_rows),

@@ -17,7 +17,7 @@ from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.scale import Scale
 from ebshrink.methods import Method, eb
 from ebshrink.methods.result import MethodResult
-from ebshrink.models.amounts import Amounts, Priors, as_counts, multiplied_share, plausibility
+from ebshrink.models.group_amounts import Amounts, Priors, as_counts, multiplied_share, plausibility
 from ebshrink.models.new_periods import shared_change
 from ebshrink.notes import Note
 from ebshrink.numerics.codes import renumbered

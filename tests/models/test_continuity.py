@@ -97,7 +97,7 @@ def drift(random):
     return frame, paths, {"group": "g", "time": "level", "value": "y", "ahead": 1}, 0.5
 
 
-def amounts(random):
+def takings(random):
     """Skewed rows, whose parents come to differ."""
     frame, effects, options, _ = parents(random)
     frame["y"] = random.gamma(4, 1, len(frame))
@@ -111,7 +111,7 @@ def everything(random):
 
 
 @pytest.mark.parametrize(
-    "path", [classes, days, sorting, raters, parents, far_child, far_parent, drift, lasting_change, amounts, everything]
+    "path", [classes, days, sorting, raters, parents, far_child, far_parent, drift, lasting_change, takings, everything]
 )
 @pytest.mark.parametrize("seed", range(2))
 def test_measurements_do_not_jump(path, seed):
