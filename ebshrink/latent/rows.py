@@ -48,6 +48,11 @@ class CaseRows(PerGroup):
     def __len__(self) -> int:
         return len(self.group)
 
+    @property
+    def averages_numbers(self) -> bool:
+        """Whether some entry stands for rows whose numbers differ."""
+        return self.scatter is not None and bool(self.scatter[:, :-1].any())
+
     def by_group(self, values: Array) -> Array:
         """Sums over each group's entries, of one column or of several."""
         return sum_by(self.group, values, self.groups)

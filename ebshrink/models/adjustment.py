@@ -19,6 +19,7 @@ from ebshrink.numerics.codes import combined, first_rows, sum_by
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.terms.adjusters import Adjusters
 from ebshrink.terms.base import Attributes, FittedTerm, check
+from ebshrink.terms.bend import Bend, sum_of_bends
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.mundlak import MixAxes
 from ebshrink.terms.slope import GroupSlopes, LevelPrior
@@ -97,9 +98,11 @@ class Adjustment:
     squares_share: float = 1.0  # what multiplies each group's residual squares
     df_share: float = 1.0  # and their degrees of freedom
     plain_sigma: float | None = None  # the sd of a group's rows as they stand
+    bends: tuple[FittedTerm, ...] = ()  # of the numbers' lines; each averages 0 over the table
 
     def __post_init__(self) -> None:
         check(all(isinstance(term, Levels) for term, _ in self.terms[1:]), "an adjustment has a term for groups")
+        check(all(isinstance(term, Bend) for term, _ in self.bends), "an adjustment has a bend that is none")
         columns = len(self.adjusters.sources)
         check(len(self.pivot) == len(self.terms[0].effects.means) == columns, "the coefficients do not match")
         check(min(self.noise, self.squares_share, self.df_share) > 0 <= self.spread, "an adjustment is out of range")
@@ -157,7 +160,7 @@ class ScoredRows:
         """What each entry's adjusters add to its group's level."""
         adjustment = self.adjustment
         scores: Array = adjustment.terms[0].effects.means @ self.columns + self.level_effects.sum(axis=0)
-        return scores - adjustment.average
+        return scores + sum_of_bends(adjustment.bends, self.rows) - adjustment.average
 
     @cached_property
     def scores(self) -> Array:
@@ -223,9 +226,12 @@ class ScoredRows:
         return evidence.widened(self.variance_from_slopes(kept))
 
     def variance_from_slopes(self, weight: Array) -> Array:
-        """What the uncertainty in the coefficients adds to the variance of each group's level."""
+        """What the uncertainty in the coefficients and the bends adds to the variance of each group's level."""
         gaps = self.rows.means(self.columns.T, weight) - self.adjustment.pivot
         variance: Array = np.sum((gaps @ self.adjustment.terms[0].effects.moves.T) ** 2, axis=1)
+        for term, kept in self.adjustment.bends:
+            assert isinstance(term, Bend)
+            variance += np.sum((term.group_means(self.rows, weight) @ kept.moves.T) ** 2, axis=1)
         return variance
 
     def groups(self, evidence: Evidence) -> Groups:

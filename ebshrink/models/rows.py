@@ -1,8 +1,8 @@
 """Case mix: the model of the rows is fitted, and each group's rows become its statistics at the whole table's mix.
 
 The textbook fit is lme4's: by REML, with fixed coefficients for a factor with few levels. Any other is under the
-hyperprior. It shrinks every factor, looks for clusters, allows for strong groups getting easy rows, and discounts a
-group whose rows are wild.
+hyperprior. It bends the numbers' lines, shrinks every factor, looks for clusters, allows for strong groups getting easy
+rows, and discounts a group whose rows are wild.
 """
 
 from dataclasses import dataclass, replace
@@ -23,6 +23,7 @@ from ebshrink.numerics.codes import combined, first_rows, lies_within
 from ebshrink.numerics.types import Array
 from ebshrink.terms.adjusters import SLOPE_SD, Adjusters, Flaw
 from ebshrink.terms.base import Attributes, FittedTerm
+from ebshrink.terms.bend import BendSearch, Shapes, sum_of_bends
 from ebshrink.terms.builder import Wanted, cluster_terms, group_terms, row_terms
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.mundlak import MixAxes, Partners, with_partners
@@ -32,6 +33,7 @@ _WILD = 100.0  # times the median group's variance
 _ROUNDOFF = 1e-13  # of a sum of squares
 _FAINT = 1e-8  # a precision that only keeps collinear covariates from stopping the fit before they are named
 _FEWEST_FOR_MIX = 4  # more groups than coefficients
+_MOST_ROUNDS, _SETTLED = 12, 0.3  # a move of all the bends together, in standard errors
 
 
 class NoResidualsError(InputError):
@@ -53,6 +55,7 @@ class RowTable:
     attributes: Attributes  # of the rows
     adjusters: Adjusters
     has_slopes: bool = False  # on the first of the numbers
+    bends: tuple[FittedTerm, ...] = ()  # the model takes them as known
 
     @cached_property
     def link(self) -> Link:
@@ -62,6 +65,11 @@ class RowTable:
     def columns(self) -> Array:
         """Columns × entries."""
         return self.adjusters.columns(self.attributes)
+
+    @cached_property
+    def offset(self) -> Array:
+        """The part of each entry's predictor that the model does not learn, on the link scale."""
+        return sum_of_bends(self.bends, self.rows) + (0.0 if self.rows.offset is None else self.rows.offset)
 
     @property
     def rows_are_counts(self) -> bool:
@@ -79,6 +87,13 @@ class RowTable:
         """The adjusters that cannot be used."""
         within = self._pooled[2][:-1, :-1] / self.rows.weight.sum()
         return self.adjusters.flaws(self.rows, within, _covariance(*self._pooled), rows_differ=self.rows_are_counts)
+
+    def dispersion(self, predictor: Array) -> float:
+        """How many times as much as their family allows the rows vary about this predictor; at least 1."""
+        if not self.rows_are_counts:
+            return 1.0
+        mean, variance = unit_moments(self.link, predictor)
+        return max(float(self.rows.weight @ ((self.rows.value - mean) ** 2 / variance)) / max(self.residual_df, 1), 1)
 
     @cached_property
     def robust_weights(self) -> Array:
@@ -120,12 +135,12 @@ class RowTable:
         group_blocks = tuple(x for term in (regression, *shared) if not isinstance(x := term.block(groups), Banded))
         if self.link:
             scatter = np.pad(self.adjusters.block(self.attributes).known_precision, (0, 1))
-            offset = shift if rows.offset is None else rows.offset
+            offset = shift + self.offset
             return RowModel(rows, self.link, self.columns, scatter, offset, cell, row_blocks, group_blocks, True, power)
         assert isinstance(self.plain, Measurements)
         scaling = np.append(np.ones(len(self.columns)), 1 / unit)
         scatter, known = self.adjusters.scatter(rows) * np.outer(scaling, scaling), bool(self.plain.sigma)
-        rows = replace(rows, value=(rows.value - shift) / unit)
+        rows = replace(rows, value=(rows.value - shift - self.offset) / unit)
         return RowModel(rows, None, self.columns, scatter, 0.0, cell, row_blocks, group_blocks, known, power)
 
     def mix_of_columns(self) -> Array | None:
@@ -245,15 +260,12 @@ class FittedRows:
         covariance, pivot, distribution = solution.variances.covariances[0] * self.noise, 0 * table.columns[:, 0], None
         coefficients, average = solution.means.blocks[0] * unit, sum(each.average for each in self.levels)
         if table.link:
-            scores = coefficients @ table.columns - average + (0.0 if rows.offset is None else rows.offset)
+            scores = coefficients @ table.columns - average + table.offset
             for each in self.levels:
                 scores += 0.0 if each.within_groups else each.means[each.term.block(table.attributes).codes]
-            mean, variance = unit_moments(table.link, levels[rows.group] + scores)
-            information = rows.weight * variance
+            information = rows.weight * unit_moments(table.link, levels[rows.group] + scores)[1]
             pivot = table.columns @ information / information.sum()
-            if table.rows_are_counts:
-                pearson = float(information @ ((rows.value - mean) / variance) ** 2) / max(table.residual_df, 1)
-                covariance *= max(pearson, 1)
+            covariance *= table.dispersion(levels[rows.group] + scores)
             if rows.numbers.size or rows.codes.size:  # shares of the trials, the exposure or the expected count
                 distribution = ScoreDistribution.of(scores, rows.weight / table.plain.size.sum())
         terms = FittedTerm(table.adjusters, KeptEffects.with_covariance(coefficients, covariance)), *self._kept_levels()
@@ -268,6 +280,7 @@ class FittedRows:
             noise=self.noise,
             distribution=distribution,
             plain_sigma=table.plain.pooled_sigma(),
+            bends=table.bends,
         )
 
     def _level(self, working: Array) -> Array:
@@ -352,8 +365,16 @@ def _textbook_fit(table: RowTable, groups: Attributes) -> FittedRows:
 
 def _penalised_fit(table: RowTable, groups: Attributes) -> FittedRows:
     terms = row_terms(table.attributes, table.adjusters, slopes=table.has_slopes)
+    table, search = _ready_to_bend(table)
     groups = replace(groups, mix=table.mix_of_columns())
     fit = table.model(terms, groups, FOR_ESTIMATES).fit()
+    for _ in range(_MOST_ROUNDS if search else 0):
+        assert search
+        bends, moved = search.step(fit, table.working_units[1], table.dispersion(fit.model.offset + fit.predictor))
+        table = replace(table, bends=bends)
+        fit = table.model(terms, groups, FOR_ESTIMATES).fit(start=fit)
+        if moved < _SETTLED:
+            break
     if clusters := cluster_terms(table.attributes, terms, fit):
         terms = terms + clusters
         fit = table.model(terms, groups, FOR_ESTIMATES).fit(start=fit)
@@ -363,6 +384,16 @@ def _penalised_fit(table: RowTable, groups: Attributes) -> FittedRows:
         if isinstance(block, Indexed) and not lies_within(block.codes, fit.model.cell_group)
     ]
     return FittedRows(table, terms, *with_partners(fit, crossed))
+
+
+def _ready_to_bend(table: RowTable) -> tuple[RowTable, BendSearch | None]:
+    """The table with its numbers fenced, and the search for their bends. Averages of rows cannot show a bend."""
+    rows, columns = table.rows, [at for at, level in table.adjusters.sources if not level]
+    if not columns or table.has_slopes or rows.averages_numbers:
+        return table, None
+    shapes = [Shapes.of(rows, at) for at in columns]
+    adjusters = table.adjusters.fenced(rows, {each.bend.column: each.fences for each in shapes})
+    return replace(table, adjusters=adjusters), BendSearch(shapes, rows)
 
 
 def _learn_mix(fitted: FittedRows, scored: ScoredRows) -> tuple[MixAxes, Array]:

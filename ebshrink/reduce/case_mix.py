@@ -1,7 +1,7 @@
 """Read the case mix: the columns that vary within a group and whose effect is to be adjusted for.
 
-This takes a second pass. It brings back the rows themselves or, for measurements that stay in an engine, the means and
-cross-products of each group and level.
+This takes a second pass. It brings back the rows themselves or, for measurements of which no more is needed or
+there are too many, the means and cross-products of each group and level.
 """
 
 from collections.abc import Mapping
@@ -91,7 +91,9 @@ def read_case_mix(
     _refuse_too_many_rows(table, kind, groups, factors)
     numeric = [name for name in roles.columns("slope", "adjust") if name not in factors]
     numbers = {**first.numbers, **{name: samples.notation(name) for name in numeric}}
-    averaged = kind in _MEASUREMENT_KINDS and (roles.slope is not None or not isinstance(table, MemoryTable))
+    too_many = groups.sums["rows"].sum() > MOST_ROWS
+    keeps_rows = not too_many if numeric else isinstance(table, MemoryTable)  # a curve needs each row's number
+    averaged = kind in _MEASUREMENT_KINDS and (roles.slope is not None or not keeps_rows)
     adjusters = _NumericAdjusters.of(table, first, numbers, numeric, averaged=averaged)
     keys = [*roles.label_columns, *plan.phases, *factors]
     request = replace(
@@ -121,6 +123,8 @@ def read_case_mix(
         for x in roles.adjust
         if x in factors and not samples.is_categorical(x)
     ]
+    if averaged and numeric and roles.slope is None:
+        notes.append(Note("too_many_rows_for_curves", most=MOST_ROWS))
     used, kept = groups.sums["used"].sum(), aggregates.sums["used"][complete].sum()
     if kept == used:
         return mix, groups, notes

@@ -60,7 +60,7 @@ def read_terms(
             and (numeric, len(named)) == (len(adjustment.adjusters.units), len(adjustment.adjusters.labels)),
             "the adjustment does not match the columns to adjust for",
         )
-        _try_terms(adjustment.terms, _one_row(len(named) + 1, numeric))
+        _try_terms(adjustment.terms + adjustment.bends, _one_row(len(named) + 1, numeric))
         if axes := adjustment.axes:
             mix = axes.mix(np.zeros((1, len(adjustment.pivot) + len(adjustment.terms) - 1)), np.ones(1))
     if structure:

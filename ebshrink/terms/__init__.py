@@ -2,6 +2,7 @@
 
 from ebshrink.terms.adjusters import Adjusters
 from ebshrink.terms.base import Term
+from ebshrink.terms.bend import Bend
 from ebshrink.terms.drift import Drift
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.mundlak import MundlakMeans
@@ -19,5 +20,6 @@ TERMS: dict[str, type[Term]] = {
     "size trend": SizeTrend,
     "mundlak means": MundlakMeans,
     "adjusters": Adjusters,
+    "bend": Bend,
     "group slopes": GroupSlopes,
 }

@@ -1,6 +1,6 @@
 """The adjusters whose coefficients are not shrunk: numbers and, in the textbook model, factors with few levels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
@@ -37,10 +37,12 @@ class Adjusters(Term):
     labels: tuple[tuple[str, ...], ...]  # of the levels of each factor; none for one whose levels are shrunk
     shares: tuple[Array, ...]  # of those levels
     left_out: tuple[int, ...] = ()  # the adjusters that could not be used
+    fences: Array | None = None  # each number's lowest and then each one's highest; its line is level beyond them
 
     def __post_init__(self) -> None:
         check(len(self.centres) == len(self.units) and (self.units > 0).all(), "the adjusters' units are out of range")
         check([len(set(each)) for each in self.labels] == [*map(len, self.shares)], "an adjuster's levels do not match")
+        check(self.fences is None or len(self.fences) == 2 * len(self.units), "the adjusters' fences do not match")
 
     @classmethod
     def over(cls, rows: CaseRows, attributes: Attributes, *, fixed_factors: bool) -> Self:
@@ -57,6 +59,15 @@ class Adjusters(Term):
             labels.append(tuple(texts.tolist()) if is_fixed else ())
             shares.append(sum_by(codes, share) if is_fixed else np.zeros(0))
         return cls("adjusters", "adjuster", centres, units, tuple(labels), tuple(shares))
+
+    def fenced(self, rows: CaseRows, fences: dict[int, tuple[float, float]]) -> Self:
+        """With these numbers held within their fences, and standardised afresh."""
+        ends, centres, units = np.zeros((2, len(self.units))), self.centres.copy(), self.units.copy()
+        for at, each in fences.items():
+            ends[:, at], column = each, np.clip(rows.numbers[:, at], *each)
+            centres[at] = np.average(column, weights=rows.weight)
+            units[at] = np.sqrt(np.average((column - centres[at]) ** 2, weights=rows.weight))
+        return replace(self, centres=centres, units=units, fences=ends.ravel())
 
     @cached_property
     def sources(self) -> list[tuple[int, int]]:
@@ -91,7 +102,9 @@ class Adjusters(Term):
                 is_known = np.array([text in known for text in texts], dtype=bool)
                 column[:] = ((texts == known[level]) - self.shares[adjuster - numeric][level] * is_known)[codes]
             else:
-                column[:] = (rows.numbers[:, adjuster] - self.centres[adjuster]) / self.units[adjuster]
+                fences = (-np.inf, np.inf) if self.fences is None else self.fences[adjuster::numeric]
+                held = np.clip(rows.numbers[:, adjuster], *fences)
+                column[:] = (held - self.centres[adjuster]) / self.units[adjuster]
         return columns
 
     def embedding(self) -> Array:

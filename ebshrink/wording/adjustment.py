@@ -18,6 +18,10 @@ def numbers_taken_for_labels(column: str) -> str:
     return f"Took the numbers in {column!r} for labels, not amounts: each has its own effect, and there is no slope."
 
 
+def too_many_rows_for_curves(most: int) -> str:
+    return f"With over {most:,} rows, each number is adjusted for by a straight line. For a curve, add a column."
+
+
 def adjuster_left_out(column: str, reason: str, others: list[str]) -> str:
     return f"Did not adjust for {column!r}, which {_flaw(reason, others)}."
 

@@ -32,13 +32,15 @@ def test_every_source_gives_the_same_table(source, binary, tmp_path):
     assert found.summary["note_codes"] == wanted.summary["note_codes"]
 
 
-def test_measurements_reduce_inside_the_engine(monkeypatch):
+def test_too_many_measurements_reduce_inside_the_engine(monkeypatch):
     frame, _ = patients(groups=10, size=500)
     run, sizes = LazyTable.aggregate, []
     monkeypatch.setattr(LazyTable, "aggregate", lambda *given: (found := run(*given), sizes.append(len(found)))[0])
     monkeypatch.setattr(case_mix, "MOST_ROWS", 100)
-    ebshrink.fit(duckdb.from_df(frame), **OPTIONS)
+    fit = ebshrink.fit(duckdb.from_df(frame), **OPTIONS)
     assert max(sizes) == 10 * 3
+    assert "too_many_rows_for_curves" in fit.summary["note_codes"]
+    np.testing.assert_allclose(fit.table[NUMBERS], ebshrink.fit(frame, **OPTIONS).table[NUMBERS], atol=1e-6)
 
 
 def test_too_many_rows_for_memory_are_refused(monkeypatch):

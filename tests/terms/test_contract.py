@@ -18,6 +18,7 @@ from ebshrink.stored.terms import read_term, write_fields
 from ebshrink.terms import TERMS
 from ebshrink.terms.adjusters import Adjusters
 from ebshrink.terms.base import Attributes, Key, fitted_terms, predict_terms
+from ebshrink.terms.bend import Bend
 from ebshrink.terms.drift import Drift
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.mundlak import MundlakMeans
@@ -63,6 +64,7 @@ CASES = {
         Levels("unit", "lasting", (PARENT, UNIT)),
         GroupSlopes("slope", "slope", (PARENT, UNIT), centre=0.2, unit=2.0),
     ],
+    "bend": [Bend("bend", "adjuster", 0, np.array([-1.0, 0.2, 1.5]), np.array([0.3, 0.5, 0.2]))],
     "adjusters": [
         Adjusters("adjusters", "adjuster", np.zeros(2), np.ones(2), (("0", "1", "2", "3"),), (np.full(4, 0.25),), (0,))
     ],
