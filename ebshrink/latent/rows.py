@@ -67,6 +67,11 @@ class CaseRows(PerGroup):
         """Each group's weighted sum of squares about its own mean."""
         return self.by_group(weight * (values - self.means(values, weight)[self.group]) ** 2)
 
+    def weighted(self, by: Array) -> "CaseRows":
+        """With each entry's weight multiplied by these."""
+        scatter = None if self.scatter is None else self.scatter * by[:, None, None]
+        return replace(self, weight=self.weight * by, scatter=scatter)
+
     def of_groups(self, chosen: Rows) -> "CaseRows":
         """The entries of these groups, which are numbered afresh."""
         order, starts = self._runs

@@ -15,6 +15,7 @@ from ebshrink.likelihoods.binomial import Binomial
 from ebshrink.likelihoods.counts import Counts
 from ebshrink.likelihoods.groups import Groups
 from ebshrink.likelihoods.normal import Measurements
+from ebshrink.models.amounts import scaled, variance_at
 from ebshrink.numerics.codes import combined, first_rows, sum_by
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.terms.adjusters import Adjusters
@@ -26,6 +27,7 @@ from ebshrink.terms.slope import GroupSlopes, LevelPrior
 
 _MOST_STEPS, _TOLERANCE = 100, 1e-7
 _GRID_POINTS, _FARTHEST_SCORE = 256, 20.0
+LOG_OF_AMOUNT = "log value"
 
 
 def link_of(groups: Groups, rows: CaseRows) -> Link:
@@ -99,6 +101,7 @@ class Adjustment:
     df_share: float = 1.0  # and their degrees of freedom
     plain_sigma: float | None = None  # the sd of a group's rows as they stand
     bends: tuple[FittedTerm, ...] = ()  # of the numbers' lines; each averages 0 over the table
+    product: "Product | None" = None  # where the effects on amounts may multiply
 
     def __post_init__(self) -> None:
         check(all(isinstance(term, Levels) for term, _ in self.terms[1:]), "an adjustment has a term for groups")
@@ -106,7 +109,7 @@ class Adjustment:
         columns = len(self.adjusters.sources)
         check(len(self.pivot) == len(self.terms[0].effects.means) == columns, "the coefficients do not match")
         check(min(self.noise, self.squares_share, self.df_share) > 0 <= self.spread, "an adjustment is out of range")
-        adjusts_counts = self.link != "value" and bool(self.factors or self.adjusters.units.size)
+        adjusts_counts = self.link not in ("value", LOG_OF_AMOUNT) and bool(self.factors or self.adjusters.units.size)
         check((self.distribution is not None) == adjusts_counts, "the mix of rows is misplaced")
 
     @property
@@ -115,6 +118,24 @@ class Adjustment:
         check(isinstance(term, Adjusters), "an adjustment has no adjusters")
         assert isinstance(term, Adjusters)
         return term
+
+
+@dataclass(frozen=True)
+class Product:
+    """A second adjustment, with a log link, in which a row's score says by what its group's value is multiplied."""
+
+    adjustment: Adjustment  # its factors average 1 over the table, its `centre` is a value and its `noise` relative
+    power: float  # of the mean, in a row's variance
+    share: float  # its weight against the additive adjustment
+    balance: float = 1.0  # multiplies the groups' values, so that on their own rows they give the table's total
+
+    def __post_init__(self) -> None:
+        check(self.adjustment.link == LOG_OF_AMOUNT and not self.adjustment.product, "a product is misplaced")
+        check(0 < self.share <= 1 <= self.power <= 2 and self.balance > 0, "a product is out of range")
+
+    def blend(self, added: Array, multiplied: Array) -> Array:
+        """The two adjustments' answers, by their weights."""
+        return multiplied if self.share == 1 else (1 - self.share) * added + self.share * multiplied
 
 
 class _Pairs(NamedTuple):
@@ -172,7 +193,36 @@ class ScoredRows:
         rows = self.rows
         total = rows.by_group(rows.weight * unit_moments(self.link, self.adjustment.centre + self.scores)[0])
         size = rows.by_group(rows.weight) if rows.offset is None else self.plain.size
-        return total / np.where(size > 0, size, np.nan)
+        expected = total / np.where(size > 0, size, np.nan)
+        if not (product := self.adjustment.product):
+            return expected
+        return product.blend(expected, product.adjustment.centre * rows.means(self.factors) + 0 * expected)
+
+    @cached_property
+    def factors(self) -> Array:
+        """Under the adjustment's product, what each entry's adjusters multiply its group's value by."""
+        assert self.adjustment.product
+        scores = replace(self, adjustment=self.adjustment.product.adjustment).scores
+        return np.exp(np.clip(scores, -_FARTHEST_SCORE, _FARTHEST_SCORE))
+
+    def ratios(self) -> Measurements:
+        """Under the product, the groups' means of each amount over its factor, weighted by their precisions."""
+        product, factors = self.adjustment.product, self.factors
+        assert product
+        rows = scaled(self.rows, product.balance / factors).weighted(factors**2 / variance_at(factors, product.power))
+        groups = _Ratios(product.adjustment, self.plain, rows, self.attributes).statistics()
+        assert isinstance(groups, Measurements)
+        return groups
+
+    def with_product(self, added: Groups) -> Groups:
+        """The statistics under the additive adjustment, blended with those under any product."""
+        if not (product := self.adjustment.product):
+            return added
+        assert isinstance(added, Measurements)
+        ratios = self.ratios()
+        squares = ratios.squares * added.squares_df / np.where(ratios.squares_df > 0, ratios.squares_df, 1.0)
+        mean, unit_se = product.blend(added.mean, ratios.mean), product.blend(added.unit_se, ratios.unit_se)
+        return replace(added, mean=mean, unit_se=unit_se, squares=product.blend(added.squares, squares))
 
     @cached_property
     def mix(self) -> Array | None:
@@ -187,7 +237,7 @@ class ScoredRows:
         adjustment, plain = self.adjustment, self.plain
         term = next((term for term, _ in adjustment.terms if isinstance(term, GroupSlopes)), None)
         if term is None:
-            return self.groups(self.evidence())
+            return self.with_product(self.groups(self.evidence()))
         prior = LevelPrior(adjustment.centre, adjustment.spread, adjustment.noise)
         common, errors = adjustment.terms[0].effects.means[0], ((x.pair, x.variance) for x in self._pairs)
         slopes = term.own_slopes(self.rows, self.attributes, self.link, self.scores, common, prior, errors)
@@ -287,6 +337,14 @@ class ScoredRows:
                 first = first_rows(pair)
                 pairs.append(_Pairs(pair, self.rows.group[first], np.asarray(variances)[first]))
         return pairs
+
+
+class _Ratios(ScoredRows):
+    """Amounts over their factors. No score is left to take out, but its uncertainty is, as a share of the value."""
+
+    @cached_property
+    def scores(self) -> Array:
+        return np.zeros(len(self.rows))
 
 
 def _equivalent_counts(plain: Counts, evidence: Evidence, value: Array, slope: Array, pearson: Array) -> Counts:

@@ -12,6 +12,7 @@ from ebshrink.noise.measurements import wild_rows
 from ebshrink.notes import Note
 from ebshrink.numerics.codes import connected_sets, lies_within
 from ebshrink.terms.adjusters import SLOPE_SD, has_few_levels
+from ebshrink.terms.bend import Bend
 
 
 class Coefficient(NamedTuple):
@@ -46,13 +47,14 @@ def find_adjusters(learned: LearnedMix, numeric: Sequence[str]) -> AdjusterFindi
     table, (_, effects) = learned.scored, learned.adjustment.terms[0]
     adjusters, keys = learned.adjustment.adjusters, table.attributes.keys
     coefficients, shrunken, notes, separating = [], [], [], []
+    inflations = {term.column: term.inflation for term, _ in learned.adjustment.bends if isinstance(term, Bend)}
     for (at, level), mean, variance in zip(adjusters.sources, effects.means, effects.variances, strict=True):
         if level:
             key = keys[at - len(numeric)]
             coefficients.append(Coefficient(key.name, key.texts[level], float(mean), float(variance**0.5)))
         else:
-            unit = adjusters.units[at]
-            coefficients.append(Coefficient(numeric[at], None, float(mean / unit), float(variance**0.5 / unit)))
+            unit, se = adjusters.units[at], (variance * inflations.get(at, 1.0)) ** 0.5
+            coefficients.append(Coefficient(numeric[at], None, float(mean / unit), float(se / unit)))
         separating += [coefficients[-1].column] * bool(abs(mean) > SLOPE_SD)
     for at, (term, variance, means, variances, _, within_groups) in enumerate(learned.fitted.levels):
         key = keys[term.keys[-1]]
@@ -75,6 +77,8 @@ def find_adjusters(learned: LearnedMix, numeric: Sequence[str]) -> AdjusterFindi
     notes += _unconnected_sets(learned)
     if learned.adjustment.link == "logit":  # an effect this large is held finite only by its prior
         notes += [Note("adjuster_separates", column=name) for name in dict.fromkeys(separating)]
+    if (product := learned.adjustment.product) and product.share > 0.5:
+        notes.append(Note("effects_multiply"))
     first = {key.name: key.texts[0] for key in keys[:-1]}
     baselines = {each.column: first[each.column] for each in coefficients if each.level is not None}
     mix_sd = float(np.nanstd(table.plain.raw - learned.groups.raw))

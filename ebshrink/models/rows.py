@@ -2,9 +2,11 @@
 
 The textbook fit is lme4's: by REML, with fixed coefficients for a factor with few levels. Any other is under the
 hyperprior. It bends the numbers' lines, shrinks every factor, looks for clusters, allows for strong groups getting easy
-rows, and discounts a group whose rows are wild.
+rows, and discounts a group whose rows are wild. Amounts whose noise grows with their level are fitted a second time,
+with a log link.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -18,7 +20,18 @@ from ebshrink.latent.rows import CaseRows, Evidence, Link, RowFit, RowModel, poo
 from ebshrink.latent.variances import FOR_ESTIMATES, REML
 from ebshrink.likelihoods.groups import Groups
 from ebshrink.likelihoods.normal import Measurements
-from ebshrink.models.adjustment import Adjustment, ScoreDistribution, ScoredRows, link_name, link_of, mix_sizes
+from ebshrink.likelihoods.poisson import Rates
+from ebshrink.models.adjustment import (
+    LOG_OF_AMOUNT,
+    Adjustment,
+    Product,
+    ScoreDistribution,
+    ScoredRows,
+    link_name,
+    link_of,
+    mix_sizes,
+)
+from ebshrink.models.amounts import AmountNoise, Growth, chance_of_product, scaled
 from ebshrink.numerics.codes import combined, first_rows, lies_within
 from ebshrink.numerics.types import Array
 from ebshrink.terms.adjusters import SLOPE_SD, Adjusters, Flaw
@@ -34,6 +47,8 @@ _ROUNDOFF = 1e-13  # of a sum of squares
 _FAINT = 1e-8  # a precision that only keeps collinear covariates from stopping the fit before they are named
 _FEWEST_FOR_MIX = 4  # more groups than coefficients
 _MOST_ROUNDS, _SETTLED = 12, 0.3  # a move of all the bends together, in standard errors
+_LEAST_MEAN = 0.1  # of the table's mean amount; a sum of effects may fall to 0 or below
+_WEIGHTS_SETTLED = 0.02  # a typical change in their logarithms
 
 
 class NoResidualsError(InputError):
@@ -88,13 +103,6 @@ class RowTable:
         within = self._pooled[2][:-1, :-1] / self.rows.weight.sum()
         return self.adjusters.flaws(self.rows, within, _covariance(*self._pooled), rows_differ=self.rows_are_counts)
 
-    def dispersion(self, predictor: Array) -> float:
-        """How many times as much as their family allows the rows vary about this predictor; at least 1."""
-        if not self.rows_are_counts:
-            return 1.0
-        mean, variance = unit_moments(self.link, predictor)
-        return max(float(self.rows.weight @ ((self.rows.value - mean) ** 2 / variance)) / max(self.residual_df, 1), 1)
-
     @cached_property
     def robust_weights(self) -> Array:
         """They bound each group's variance, so that one mistyped value cannot set every group's adjustment."""
@@ -106,11 +114,21 @@ class RowTable:
 
     def weighted(self, weights: Array) -> "RowTable":
         """The same, with these weights on each group's rows."""
-        if weights.min() == 1:
-            return self
-        rows, weights = self.rows, weights[self.rows.group]
-        scatter = None if rows.scatter is None else rows.scatter * weights[:, None, None]
-        return replace(self, rows=replace(rows, weight=rows.weight * weights, scatter=scatter))
+        return self if weights.min() == 1 else replace(self, rows=self.rows.weighted(weights[self.rows.group]))
+
+    @property
+    def holds_amounts(self) -> bool:
+        """Whether the rows are measurements that are never negative, and could be fitted with a log link."""
+        plain, rows = self.plain, self.rows
+        if not isinstance(plain, Measurements) or plain.sigma or plain.transform != "identity" or self.has_slopes:
+            return False
+        lowest = rows.value if plain.lowest is None else plain.lowest
+        return not (lowest < 0).any() and bool(rows.value.any()) and not rows.averages_numbers
+
+    def as_rates(self, weight: Array) -> "RowTable":
+        """The same values, as rates in these exposures."""
+        rows = replace(self.rows, weight=weight)
+        return replace(self, plain=Rates(rows.by_group(weight * rows.value), rows.by_group(weight)), rows=rows)
 
     @cached_property
     def working_units(self) -> tuple[float, float]:
@@ -218,6 +236,11 @@ class FittedRows:
         """σ², or 1 for counts."""
         return self.fit.solution.noise * self.table.working_units[1] ** 2
 
+    @property
+    def levels_of_groups(self) -> Array:
+        """On the link scale."""
+        return self._level(self.fit.levels)
+
     def contrasts(self, at: int) -> tuple[Array, Array]:
         """Each level of the term at this place less its first, and the standard errors of those."""
         means = self.levels[at].means
@@ -255,7 +278,7 @@ class FittedRows:
     def adjustment(self) -> Adjustment:
         """What it takes to adjust any group's rows, but for the axes of their mix."""
         table, solution, own, unit = self.table, self.fit.solution, self.fit.model.own, self.table.working_units[1]
-        levels, rows = self._level(self.fit.levels), table.rows
+        levels, rows = self.levels_of_groups, table.rows
         explained = (self.fit.levels - solution.means.blocks[own]) * unit
         covariance, pivot, distribution = solution.variances.covariances[0] * self.noise, 0 * table.columns[:, 0], None
         coefficients, average = solution.means.blocks[0] * unit, sum(each.average for each in self.levels)
@@ -263,9 +286,12 @@ class FittedRows:
             scores = coefficients @ table.columns - average + table.offset
             for each in self.levels:
                 scores += 0.0 if each.within_groups else each.means[each.term.block(table.attributes).codes]
-            information = rows.weight * unit_moments(table.link, levels[rows.group] + scores)[1]
+            mean, variance = unit_moments(table.link, levels[rows.group] + scores)
+            information = rows.weight * variance
             pivot = table.columns @ information / information.sum()
-            covariance *= table.dispersion(levels[rows.group] + scores)
+            if table.rows_are_counts:
+                pearson = float(information @ ((rows.value - mean) / variance) ** 2) / max(table.residual_df, 1)
+                covariance *= max(pearson, 1)
             if rows.numbers.size or rows.codes.size:  # shares of the trials, the exposure or the expected count
                 distribution = ScoreDistribution.of(scores, rows.weight / table.plain.size.sum())
         terms = FittedTerm(table.adjusters, KeptEffects.with_covariance(coefficients, covariance)), *self._kept_levels()
@@ -325,6 +351,15 @@ class LearnedMix(NamedTuple):
 
 def learn_case_mix(table: RowTable, groups: Attributes, *, textbook: bool, informs_target: bool) -> LearnedMix:
     """`groups` describe the groups, so that what they share is not mistaken for the effect of their rows."""
+    learned = _learn_sum(table, groups, textbook=textbook, informs_target=informs_target)
+    if textbook or not table.holds_amounts or not (product := _learn_product(table, groups, learned)):
+        return learned
+    scored = replace(learned.scored, adjustment=replace(learned.adjustment, product=product))
+    return learned._replace(adjustment=scored.adjustment, scored=scored, groups=scored.with_product(learned.groups))
+
+
+def _learn_sum(table: RowTable, groups: Attributes, *, textbook: bool, informs_target: bool) -> LearnedMix:
+    """With effects that add on the scale of the family's own link."""
     weights = np.ones(len(groups)) if textbook else table.robust_weights
     fitted = _textbook_fit(table, groups) if textbook else _penalised_fit(table.weighted(weights), groups)
     scored, mix = ScoredRows(fitted.adjustment(), table.plain, table.rows, table.attributes), None
@@ -358,22 +393,70 @@ def learn_case_mix(table: RowTable, groups: Attributes, *, textbook: bool, infor
     return LearnedMix(fitted, adjustment, scored, adjusted, mix)
 
 
+def _learn_product(table: RowTable, groups: Attributes, additive: LearnedMix) -> Product | None:
+    """The adjustment with a log link, unless the evidence is for the `additive` one."""
+    # The wildest groups lose even the say that their bounded variance leaves them, since squares decide the noise.
+    weights, fitted = table.robust_weights, additive.fitted
+    robust, (shift, unit) = table.weighted(weights * np.minimum(_WILD * weights, 1)).rows, fitted.table.working_units
+    totals, means = robust.by_group(robust.weight), robust.means(robust.value)
+    scale = float(np.average(np.minimum(means, _WILD * np.median(means[means > 0])), weights=totals))
+    added = (shift + unit * fitted.fit.predictor + fitted.table.offset) / scale
+    rows = scaled(robust, np.full(len(robust), 1 / scale))
+    if not (share := Growth.of(rows, np.maximum(added, _LEAST_MEAN)).chance):
+        return None
+
+    def mean_and_noise(fit: RowFit | None) -> tuple[Array, AmountNoise]:
+        if fit is None:
+            return (mean := np.maximum(added, _LEAST_MEAN)), AmountNoise.of(rows, mean, 0.0)
+        mean = unit_moments(fit.model.link, fit.model.offset + fit.predictor)[1]
+        leverages = np.minimum(fit.model.rows.weight * mean * fit.conditional_variance(fit.model.own + 1), 1)
+        return mean, AmountNoise.of(rows, mean, leverages.sum() + len(table.columns))
+
+    def exposures(fit: RowFit | None) -> Array:
+        mean, noise = mean_and_noise(fit)
+        return mean * noise.precision(rows, mean)
+
+    fitted = _penalised_fit(replace(table, rows=rows), groups, exposures)
+    mean, noise = mean_and_noise(fitted.fit)
+    if not (share := share * chance_of_product(rows, added, mean, noise)):
+        return None
+    logs = replace(fitted.adjustment(), link=LOG_OF_AMOUNT, distribution=None, noise=noise.dispersion)
+    scored = ScoredRows(logs, table.plain, table.rows, table.attributes)
+    sizes = table.rows.weight * np.exp(scored.scores - scored.scores.max())
+    average = float(np.log(sizes.sum() / table.rows.weight.sum()) + scored.scores.max())
+    centre = scale * float(np.exp(fitted.levels_of_groups + average).mean())
+    logs = replace(logs, average=logs.average + average, centre=centre, pivot=scored.columns @ sizes / sizes.sum())
+    product = Product(logs, noise.power, share)
+    scored = replace(scored, adjustment=replace(additive.adjustment, product=product))
+    total = robust.weight @ (scored.ratios().mean[rows.group] * scored.factors)
+    return replace(product, balance=float(robust.weight @ robust.value / total))
+
+
 def _textbook_fit(table: RowTable, groups: Attributes) -> FittedRows:
     terms = row_terms(table.attributes, table.adjusters, slopes=table.has_slopes)
     return FittedRows(table, terms, table.model(terms, groups, REML).fit(), [])
 
 
-def _penalised_fit(table: RowTable, groups: Attributes) -> FittedRows:
+def _penalised_fit(
+    table: RowTable, groups: Attributes, exposures: Callable[[RowFit | None], Array] | None = None
+) -> FittedRows:
+    """With `exposures`, which come from the last fit, the values are fitted as rates: that is quasi-likelihood."""
     terms = row_terms(table.attributes, table.adjusters, slopes=table.has_slopes)
     table, search = _ready_to_bend(table)
     groups = replace(groups, mix=table.mix_of_columns())
+    table = table.as_rates(exposures(None)) if exposures else table
     fit = table.model(terms, groups, FOR_ESTIMATES).fit()
-    for _ in range(_MOST_ROUNDS if search else 0):
-        assert search
-        bends, moved = search.step(fit, table.working_units[1], table.dispersion(fit.model.offset + fit.predictor))
-        table = replace(table, bends=bends)
+    for _ in range(_MOST_ROUNDS if search or exposures else 0):
+        moved = changed = 0.0
+        if search:
+            bends, moved = search.step(fit, table.working_units[1], rows_differ=not table.link or table.rows_are_counts)
+            table = replace(table, bends=bends)
+        if exposures:
+            table = table.as_rates(exposures(fit))
+            counts = table.rows.weight * table.rows.value
+            changed = float(counts @ np.abs(np.log(table.rows.weight / fit.model.rows.weight)) / counts.sum())
         fit = table.model(terms, groups, FOR_ESTIMATES).fit(start=fit)
-        if moved < _SETTLED:
+        if moved < _SETTLED and changed < _WEIGHTS_SETTLED:
             break
     if clusters := cluster_terms(table.attributes, terms, fit):
         terms = terms + clusters

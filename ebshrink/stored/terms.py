@@ -60,7 +60,9 @@ def read_terms(
             and (numeric, len(named)) == (len(adjustment.adjusters.units), len(adjustment.adjusters.labels)),
             "the adjustment does not match the columns to adjust for",
         )
-        _try_terms(adjustment.terms + adjustment.bends, _one_row(len(named) + 1, numeric))
+        expect(not adjustment.product or family == "normal", "the adjustment does not match the family")
+        for each in (adjustment, *([adjustment.product.adjustment] if adjustment.product else [])):
+            _try_terms(each.terms + each.bends, _one_row(len(named) + 1, numeric))
         if axes := adjustment.axes:
             mix = axes.mix(np.zeros((1, len(adjustment.pivot) + len(adjustment.terms) - 1)), np.ones(1))
     if structure:

@@ -6,7 +6,7 @@ codes get free effects, so that they cannot tilt the line: those in a heap, and 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -29,6 +29,7 @@ _FREE_SD = 5.0  # of a free effect on log odds or log rates, which keeps it fini
 _FAINT = 1e-9
 _LONGEST_MOVE = 3.0  # of log odds or a log rate, in one step
 _SWEEPS = 3
+_ENOUGH_ROWS = 10.0  # to show the noise at a knot
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Bend(Term):
     column: int
     knots: Array
     shares: Array
+    inflation: float = field(default=1.0, metadata={"stored": False})  # of the variance of its line's slope
 
     def __post_init__(self) -> None:
         check(len(self.knots) == len(self.shares) > 1 and (np.diff(self.knots) > 0).all(), "the knots do not match")
@@ -165,9 +167,12 @@ class BendSearch:
         self._is_line, self._is_smooth = part == 0, part == 1
         self._coefficients = np.zeros(len(part))
 
-    def step(self, fit: RowFit, unit: float, dispersion: float) -> tuple[tuple[FittedTerm, ...], float]:
-        """From a fit with the last step's bends: the next ones, times `unit`, and by how many sds they moved."""
-        rows, (score, information) = fit.model.rows, self._score_and_information(fit, dispersion)
+    def step(self, fit: RowFit, unit: float, *, rows_differ: bool) -> tuple[tuple[FittedTerm, ...], float]:
+        """From a fit with the last step's bends: the next ones, times `unit`, and by how many sds they moved.
+
+        `rows_differ` says that rows may be noisier than the model has it, as all but outcomes of 0 or 1 may.
+        """
+        rows, (score, information) = fit.model.rows, self._score_and_information(fit, rows_differ=rows_differ)
         score += information @ self._coefficients
         # A bend is weighed against a row's noise or, for counts, against 1.
         left = 1.0 if fit.model.link else fit.solution.noise * float(rows.rows.sum() / rows.weight.sum())
@@ -185,18 +190,24 @@ class BendSearch:
 
         basis, bends = unit * self._basis * ~self._is_line, []
         ends = np.cumsum([0, *(len(each.bend.knots) for each in self._shapes)])
-        for shapes, (start, stop) in zip(self._shapes, pairwise(ends), strict=True):
+        lines = np.ix_(self._is_line, self._is_line)
+        inflations = np.diagonal(covariance[lines]) / np.diagonal(np.linalg.inv(information[lines]))
+        for shapes, (start, stop), inflation in zip(self._shapes, pairwise(ends), inflations.tolist(), strict=True):
             if (heights := basis[start:stop]).any():
                 kept = KeptEffects.with_covariance(heights @ self._coefficients, heights @ covariance @ heights.T)
-                bends.append(FittedTerm(shapes.bend, kept))
+                bends.append(FittedTerm(replace(shapes.bend, inflation=inflation), kept))
         return tuple(bends), moved
 
-    def _score_and_information(self, fit: RowFit, dispersion: float) -> tuple[Array, Array]:
+    def _score_and_information(self, fit: RowFit, *, rows_differ: bool) -> tuple[Array, Array]:
         """Of the coefficients, with the groups' levels and their mean eliminated."""
-        model, rows, noise = fit.model, fit.model.rows, fit.solution.noise * dispersion
+        model, rows, noise = fit.model, fit.model.rows, fit.solution.noise
         uncertainty = fit.conditional_variance(model.own + 1) if model.link else None
         mean, variance = unit_moments(model.link, model.offset + fit.predictor, uncertainty)
         weight, (spread,) = rows.weight * variance, fit.solution.parameters.blocks[model.own]
+        if rows_differ:  # each knot counts alike, so that a few noisy rows at one end do not pass for a bend
+            squares, counts = (rows.weight * (rows.value - mean) ** 2 / variance) @ self._hats, self._hats.sum(axis=0)
+            counted = np.minimum(counts, _ENOUGH_ROWS)
+            noise = max(noise, float(np.average(squares / np.maximum(counts, _FAINT), weights=counted)))
         sums, total = _by_group(rows, weight) @ self._hats, rows.by_group(weight)
         products = self._hats.T @ self._hats.multiply(weight[:, None])
         products -= sums.T @ sums.multiply(1 / (total + 1 / spread)[:, None])

@@ -33,6 +33,13 @@ def levels_are_clusters(column: str) -> str:
     )
 
 
+def effects_multiply() -> str:
+    return (
+        "The noise grows with the values, so the adjusters' effects were taken out as multiples. The effects that are "
+        "listed are averages over the groups, in the values' own units."
+    )
+
+
 def adjuster_separates(column: str) -> str:
     return f"Column {column!r} all but decides the outcome of some rows; check that it was known before the outcome."
 
