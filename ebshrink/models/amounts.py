@@ -16,6 +16,7 @@ from ebshrink.numerics.types import Array
 
 _GROWING = (0.3, 0.8)  # powers of the mean, over which noise comes to count as growing
 _CLEAR = (1.0, 3.0)  # standard errors
+_ENOUGH = (3.0, 8.0)  # amounts
 _AGAINST = (-2.5, -1.0)  # sds of a log-likelihood ratio
 _STEPS, _SETTLED = 12, 0.005
 _COUNT_LIKE = 0.1
@@ -26,6 +27,7 @@ class Growth(NamedTuple):
 
     power: float
     se: float
+    amounts: float = 0.0  # their effective number (Kish 1965), to which zeros add nothing
 
     @classmethod
     def of(cls, rows: CaseRows, mean: Array) -> "Growth":
@@ -41,13 +43,17 @@ class Growth(NamedTuple):
             power, before = float(np.clip(power + np.clip(scores.sum() / information, -1, 1), 0, 4)), power
             if abs(power - before) < _SETTLED:
                 break
+        amounts = (rows.weight @ (rows.value / mean)) ** 2 / (squared_residuals(rows, 0 * mean) @ mean**-2)
+        amounts *= rows.rows.sum() / rows.weight.sum()
         # By group, so that the answer is the same whether or not rows were averaged.
-        return cls(power, float(np.sqrt(max(np.sum(rows.by_group(scores) ** 2), 2 * information))) / information)
+        return cls(
+            power, float(np.sqrt(max(np.sum(rows.by_group(scores) ** 2), 2 * information))) / information, amounts
+        )
 
     @property
     def chance(self) -> float:
-        """How far the noise plainly grows, from 0 to 1."""
-        return ramp(self.power, *_GROWING) * ramp(self.power / self.se, *_CLEAR)
+        """How far the noise plainly grows, from 0 to 1. A handful of amounts among zeros would fit any steep curve."""
+        return ramp(self.power, *_GROWING) * ramp(self.power / self.se, *_CLEAR) * ramp(self.amounts, *_ENOUGH)
 
     @property
     def usable_power(self) -> float:

@@ -95,3 +95,9 @@ def test_a_forecast_has_no_rows_to_divide():
     table = ebshrink.fit(frame.assign(t=frame.index % 3), time="t", ahead=1, **OPTIONS).table
     assert np.isfinite(table[["estimate", "sd"]]).all(axis=None)
     assert table.query("t == 3")["expected"].isna().all()
+
+
+def test_one_amount_among_zeros_is_not_extrapolated():
+    frame = pd.DataFrame({"g": np.arange(40) // 10, "x": np.arange(40) % 10 + np.arange(40) // 10, "y": 0.0})
+    frame.loc[0, "y"] = 2.5
+    assert ebshrink.fit(frame, group="g", value="y", adjust="x").table["estimate"].max() < 2.5
