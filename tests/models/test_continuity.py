@@ -66,6 +66,18 @@ def sorting(random):
     return frame, usual[frame["g"]], {"group": "g", "value": "y", "adjust": "x"}, 0.8
 
 
+def curve(random):
+    frame, _, options, _ = sorting(random)
+    return frame, frame["x"] ** 2, options, 0.6
+
+
+def amounts(random):
+    """Values with even noise come to be costs that multiply."""
+    frame, usual, options, _ = sorting(random)
+    costs = np.exp(0.7 * frame["x"] + 0.3 * usual) * random.gamma(3, 1, len(frame))
+    return frame.eval("y = y + 5"), costs, options, 1.5
+
+
 def raters(random):
     frame = rows(random, 30, 1, 15).assign(level=lambda frame: random.integers(40, size=len(frame)))
     return frame, random.normal(size=40)[frame["level"]], {"group": "g", "value": "y", "adjust_factor": "level"}, 0.8
@@ -93,7 +105,9 @@ def everything(random):
     return frame, effects, {"within": "parent", "group": "g", "time": "level", "value": "y", "adjust": "x"}, 0.6
 
 
-@pytest.mark.parametrize("path", [classes, days, sorting, raters, parents, far_child, drift, everything])
+@pytest.mark.parametrize(
+    "path", [classes, days, sorting, curve, amounts, raters, parents, far_child, drift, everything]
+)
 @pytest.mark.parametrize("seed", range(2))
 def test_measurements_do_not_jump(path, seed):
     frame, effects, options, end = path(np.random.default_rng(seed))
