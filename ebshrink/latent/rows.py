@@ -48,6 +48,11 @@ class CaseRows(PerGroup):
     def __len__(self) -> int:
         return len(self.group)
 
+    @property
+    def averages_numbers(self) -> bool:
+        """Whether some entry stands for rows whose numbers differ."""
+        return self.scatter is not None and bool(self.scatter[:, :-1].any())
+
     def by_group(self, values: Array) -> Array:
         """Sums over each group's entries, of one column or of several."""
         return sum_by(self.group, values, self.groups)
@@ -61,6 +66,11 @@ class CaseRows(PerGroup):
     def squares(self, values: Array, weight: Array) -> Array:
         """Each group's weighted sum of squares about its own mean."""
         return self.by_group(weight * (values - self.means(values, weight)[self.group]) ** 2)
+
+    def weighted(self, by: Array) -> "CaseRows":
+        """With each entry's weight multiplied by these."""
+        scatter = None if self.scatter is None else self.scatter * by[:, None, None]
+        return replace(self, weight=self.weight * by, scatter=scatter)
 
     def of_groups(self, chosen: Rows) -> "CaseRows":
         """The entries of these groups, which are numbered afresh."""

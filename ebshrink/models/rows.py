@@ -1,10 +1,12 @@
 """Case mix: the model of the rows is fitted, and each group's rows become its statistics at the whole table's mix.
 
 The textbook fit is lme4's: by REML, with fixed coefficients for a factor with few levels. Any other is under the
-hyperprior. It shrinks every factor, looks for clusters, allows for strong groups getting easy rows, and discounts a
-group whose rows are wild.
+hyperprior. It bends the numbers' lines, shrinks every factor, looks for clusters, allows for strong groups getting easy
+rows, and discounts a group whose rows are wild. Amounts whose noise grows with their level are fitted a second time,
+with a log link.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -18,11 +20,23 @@ from ebshrink.latent.rows import CaseRows, Evidence, Link, RowFit, RowModel, poo
 from ebshrink.latent.variances import FOR_ESTIMATES, REML
 from ebshrink.likelihoods.groups import Groups
 from ebshrink.likelihoods.normal import Measurements
-from ebshrink.models.adjustment import Adjustment, ScoreDistribution, ScoredRows, link_name, link_of, mix_sizes
+from ebshrink.likelihoods.poisson import Rates
+from ebshrink.models.adjustment import (
+    LOG_OF_AMOUNT,
+    Adjustment,
+    Product,
+    ScoreDistribution,
+    ScoredRows,
+    link_name,
+    link_of,
+    mix_sizes,
+)
+from ebshrink.models.amounts import AmountNoise, Growth, chance_of_product, scaled
 from ebshrink.numerics.codes import combined, first_rows, lies_within
 from ebshrink.numerics.types import Array
 from ebshrink.terms.adjusters import SLOPE_SD, Adjusters, Flaw
 from ebshrink.terms.base import Attributes, FittedTerm
+from ebshrink.terms.bend import BendSearch, Shapes, sum_of_bends
 from ebshrink.terms.builder import Wanted, cluster_terms, group_terms, row_terms
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.mundlak import MixAxes, Partners, with_partners
@@ -32,6 +46,9 @@ _WILD = 100.0  # times the median group's variance
 _ROUNDOFF = 1e-13  # of a sum of squares
 _FAINT = 1e-8  # a precision that only keeps collinear covariates from stopping the fit before they are named
 _FEWEST_FOR_MIX = 4  # more groups than coefficients
+_MOST_ROUNDS, _SETTLED = 12, 0.3  # a move of all the bends together, in standard errors
+_LEAST_MEAN = 0.1  # of the table's mean amount; a sum of effects may fall to 0 or below
+_WEIGHTS_SETTLED = 0.02  # a typical change in their logarithms
 
 
 class NoResidualsError(InputError):
@@ -53,6 +70,7 @@ class RowTable:
     attributes: Attributes  # of the rows
     adjusters: Adjusters
     has_slopes: bool = False  # on the first of the numbers
+    bends: tuple[FittedTerm, ...] = ()  # the model takes them as known
 
     @cached_property
     def link(self) -> Link:
@@ -62,6 +80,11 @@ class RowTable:
     def columns(self) -> Array:
         """Columns × entries."""
         return self.adjusters.columns(self.attributes)
+
+    @cached_property
+    def offset(self) -> Array:
+        """The part of each entry's predictor that the model does not learn, on the link scale."""
+        return sum_of_bends(self.bends, self.rows) + (0.0 if self.rows.offset is None else self.rows.offset)
 
     @property
     def rows_are_counts(self) -> bool:
@@ -91,11 +114,21 @@ class RowTable:
 
     def weighted(self, weights: Array) -> "RowTable":
         """The same, with these weights on each group's rows."""
-        if weights.min() == 1:
-            return self
-        rows, weights = self.rows, weights[self.rows.group]
-        scatter = None if rows.scatter is None else rows.scatter * weights[:, None, None]
-        return replace(self, rows=replace(rows, weight=rows.weight * weights, scatter=scatter))
+        return self if weights.min() == 1 else replace(self, rows=self.rows.weighted(weights[self.rows.group]))
+
+    @property
+    def holds_amounts(self) -> bool:
+        """Whether the rows are measurements that are never negative, and could be fitted with a log link."""
+        plain, rows = self.plain, self.rows
+        if not isinstance(plain, Measurements) or plain.sigma or plain.transform != "identity" or self.has_slopes:
+            return False
+        lowest = rows.value if plain.lowest is None else plain.lowest
+        return not (lowest < 0).any() and bool(rows.value.any()) and not rows.averages_numbers
+
+    def as_rates(self, weight: Array) -> "RowTable":
+        """The same values, as rates in these exposures."""
+        rows = replace(self.rows, weight=weight)
+        return replace(self, plain=Rates(rows.by_group(weight * rows.value), rows.by_group(weight)), rows=rows)
 
     @cached_property
     def working_units(self) -> tuple[float, float]:
@@ -120,12 +153,12 @@ class RowTable:
         group_blocks = tuple(x for term in (regression, *shared) if not isinstance(x := term.block(groups), Banded))
         if self.link:
             scatter = np.pad(self.adjusters.block(self.attributes).known_precision, (0, 1))
-            offset = shift if rows.offset is None else rows.offset
+            offset = shift + self.offset
             return RowModel(rows, self.link, self.columns, scatter, offset, cell, row_blocks, group_blocks, True, power)
         assert isinstance(self.plain, Measurements)
         scaling = np.append(np.ones(len(self.columns)), 1 / unit)
         scatter, known = self.adjusters.scatter(rows) * np.outer(scaling, scaling), bool(self.plain.sigma)
-        rows = replace(rows, value=(rows.value - shift) / unit)
+        rows = replace(rows, value=(rows.value - shift - self.offset) / unit)
         return RowModel(rows, None, self.columns, scatter, 0.0, cell, row_blocks, group_blocks, known, power)
 
     def mix_of_columns(self) -> Array | None:
@@ -203,6 +236,11 @@ class FittedRows:
         """σ², or 1 for counts."""
         return self.fit.solution.noise * self.table.working_units[1] ** 2
 
+    @property
+    def levels_of_groups(self) -> Array:
+        """On the link scale."""
+        return self._level(self.fit.levels)
+
     def contrasts(self, at: int) -> tuple[Array, Array]:
         """Each level of the term at this place less its first, and the standard errors of those."""
         means = self.levels[at].means
@@ -240,12 +278,12 @@ class FittedRows:
     def adjustment(self) -> Adjustment:
         """What it takes to adjust any group's rows, but for the axes of their mix."""
         table, solution, own, unit = self.table, self.fit.solution, self.fit.model.own, self.table.working_units[1]
-        levels, rows = self._level(self.fit.levels), table.rows
+        levels, rows = self.levels_of_groups, table.rows
         explained = (self.fit.levels - solution.means.blocks[own]) * unit
         covariance, pivot, distribution = solution.variances.covariances[0] * self.noise, 0 * table.columns[:, 0], None
         coefficients, average = solution.means.blocks[0] * unit, sum(each.average for each in self.levels)
         if table.link:
-            scores = coefficients @ table.columns - average + (0.0 if rows.offset is None else rows.offset)
+            scores = coefficients @ table.columns - average + table.offset
             for each in self.levels:
                 scores += 0.0 if each.within_groups else each.means[each.term.block(table.attributes).codes]
             mean, variance = unit_moments(table.link, levels[rows.group] + scores)
@@ -268,6 +306,7 @@ class FittedRows:
             noise=self.noise,
             distribution=distribution,
             plain_sigma=table.plain.pooled_sigma(),
+            bends=table.bends,
         )
 
     def _level(self, working: Array) -> Array:
@@ -312,6 +351,15 @@ class LearnedMix(NamedTuple):
 
 def learn_case_mix(table: RowTable, groups: Attributes, *, textbook: bool, informs_target: bool) -> LearnedMix:
     """`groups` describe the groups, so that what they share is not mistaken for the effect of their rows."""
+    learned = _learn_sum(table, groups, textbook=textbook, informs_target=informs_target)
+    if textbook or not table.holds_amounts or not (product := _learn_product(table, groups, learned)):
+        return learned
+    scored = replace(learned.scored, adjustment=replace(learned.adjustment, product=product))
+    return learned._replace(adjustment=scored.adjustment, scored=scored, groups=scored.with_product(learned.groups))
+
+
+def _learn_sum(table: RowTable, groups: Attributes, *, textbook: bool, informs_target: bool) -> LearnedMix:
+    """With effects that add on the scale of the family's own link."""
     weights = np.ones(len(groups)) if textbook else table.robust_weights
     fitted = _textbook_fit(table, groups) if textbook else _penalised_fit(table.weighted(weights), groups)
     scored, mix = ScoredRows(fitted.adjustment(), table.plain, table.rows, table.attributes), None
@@ -345,15 +393,71 @@ def learn_case_mix(table: RowTable, groups: Attributes, *, textbook: bool, infor
     return LearnedMix(fitted, adjustment, scored, adjusted, mix)
 
 
+def _learn_product(table: RowTable, groups: Attributes, additive: LearnedMix) -> Product | None:
+    """The adjustment with a log link, unless the evidence is for the `additive` one."""
+    # The wildest groups lose even the say that their bounded variance leaves them, since squares decide the noise.
+    weights, fitted = table.robust_weights, additive.fitted
+    robust, (shift, unit) = table.weighted(weights * np.minimum(_WILD * weights, 1)).rows, fitted.table.working_units
+    totals, means = robust.by_group(robust.weight), robust.means(robust.value)
+    scale = float(np.average(np.minimum(means, _WILD * np.median(means[means > 0])), weights=totals))
+    added = (shift + unit * fitted.fit.predictor + fitted.table.offset) / scale
+    rows = scaled(robust, np.full(len(robust), 1 / scale))
+    if not (share := Growth.of(rows, np.maximum(added, _LEAST_MEAN)).chance):
+        return None
+
+    def mean_and_noise(fit: RowFit | None) -> tuple[Array, AmountNoise]:
+        if fit is None:
+            return (mean := np.maximum(added, _LEAST_MEAN)), AmountNoise.of(rows, mean, 0.0)
+        mean = unit_moments(fit.model.link, fit.model.offset + fit.predictor)[1]
+        leverages = np.minimum(fit.model.rows.weight * mean * fit.conditional_variance(fit.model.own + 1), 1)
+        return mean, AmountNoise.of(rows, mean, leverages.sum() + len(table.columns))
+
+    def exposures(fit: RowFit | None) -> Array:
+        mean, noise = mean_and_noise(fit)
+        return mean * noise.precision(rows, mean)
+
+    fitted = _penalised_fit(replace(table, rows=rows), groups, exposures)
+    mean, noise = mean_and_noise(fitted.fit)
+    if not (share := share * chance_of_product(rows, added, mean, noise)):
+        return None
+    logs = replace(fitted.adjustment(), link=LOG_OF_AMOUNT, distribution=None, noise=noise.dispersion)
+    scored = ScoredRows(logs, table.plain, table.rows, table.attributes)
+    sizes = table.rows.weight * np.exp(scored.scores - scored.scores.max())
+    average = float(np.log(sizes.sum() / table.rows.weight.sum()) + scored.scores.max())
+    centre = scale * float(np.exp(fitted.levels_of_groups + average).mean())
+    logs = replace(logs, average=logs.average + average, centre=centre, pivot=scored.columns @ sizes / sizes.sum())
+    product = Product(logs, noise.power, share)
+    scored = replace(scored, adjustment=replace(additive.adjustment, product=product))
+    total = robust.weight @ (scored.ratios().mean[rows.group] * scored.factors)
+    return replace(product, balance=float(robust.weight @ robust.value / total))
+
+
 def _textbook_fit(table: RowTable, groups: Attributes) -> FittedRows:
     terms = row_terms(table.attributes, table.adjusters, slopes=table.has_slopes)
     return FittedRows(table, terms, table.model(terms, groups, REML).fit(), [])
 
 
-def _penalised_fit(table: RowTable, groups: Attributes) -> FittedRows:
+def _penalised_fit(
+    table: RowTable, groups: Attributes, exposures: Callable[[RowFit | None], Array] | None = None
+) -> FittedRows:
+    """With `exposures`, which come from the last fit, the values are fitted as rates: that is quasi-likelihood."""
     terms = row_terms(table.attributes, table.adjusters, slopes=table.has_slopes)
+    table, search = _ready_to_bend(table)
     groups = replace(groups, mix=table.mix_of_columns())
+    table = table.as_rates(exposures(None)) if exposures else table
     fit = table.model(terms, groups, FOR_ESTIMATES).fit()
+    for _ in range(_MOST_ROUNDS if search or exposures else 0):
+        moved = changed = 0.0
+        if search:
+            bends, moved = search.step(fit, table.working_units[1], rows_differ=not table.link or table.rows_are_counts)
+            table = replace(table, bends=bends)
+        if exposures:
+            table = table.as_rates(exposures(fit))
+            counts = table.rows.weight * table.rows.value
+            changed = float(counts @ np.abs(np.log(table.rows.weight / fit.model.rows.weight)) / counts.sum())
+        fit = table.model(terms, groups, FOR_ESTIMATES).fit(start=fit)
+        if moved < _SETTLED and changed < _WEIGHTS_SETTLED:
+            break
     if clusters := cluster_terms(table.attributes, terms, fit):
         terms = terms + clusters
         fit = table.model(terms, groups, FOR_ESTIMATES).fit(start=fit)
@@ -363,6 +467,16 @@ def _penalised_fit(table: RowTable, groups: Attributes) -> FittedRows:
         if isinstance(block, Indexed) and not lies_within(block.codes, fit.model.cell_group)
     ]
     return FittedRows(table, terms, *with_partners(fit, crossed))
+
+
+def _ready_to_bend(table: RowTable) -> tuple[RowTable, BendSearch | None]:
+    """The table with its numbers fenced, and the search for their bends. Averages of rows cannot show a bend."""
+    rows, columns = table.rows, [at for at, level in table.adjusters.sources if not level]
+    if not columns or table.has_slopes or rows.averages_numbers:
+        return table, None
+    shapes = [Shapes.of(rows, at) for at in columns]
+    adjusters = table.adjusters.fenced(rows, {each.bend.column: each.fences for each in shapes})
+    return replace(table, adjusters=adjusters), BendSearch(shapes, rows)
 
 
 def _learn_mix(fitted: FittedRows, scored: ScoredRows) -> tuple[MixAxes, Array]:

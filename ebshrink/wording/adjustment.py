@@ -18,6 +18,10 @@ def numbers_taken_for_labels(column: str) -> str:
     return f"Took the numbers in {column!r} for labels, not amounts: each has its own effect, and there is no slope."
 
 
+def too_many_rows_for_curves(most: int) -> str:
+    return f"With over {most:,} rows, each number is adjusted for by a straight line. For a curve, add a column."
+
+
 def adjuster_left_out(column: str, reason: str, others: list[str]) -> str:
     return f"Did not adjust for {column!r}, which {_flaw(reason, others)}."
 
@@ -26,6 +30,13 @@ def levels_are_clusters(column: str) -> str:
     return (
         f"A group's rows with the same {column!r} are more alike than that level explains, so they count as a cluster, "
         "which widens the intervals."
+    )
+
+
+def effects_multiply() -> str:
+    return (
+        "The noise grows with the values, so the adjusters' effects were taken out as multiples. The effects that are "
+        "listed are averages over the groups, in the values' own units."
     )
 
 
