@@ -48,6 +48,9 @@ class Settings:
     lower_is_better: bool = _of_table(False, None, "Give rank 1 to the lowest estimate.")
     seed: int = option(0, "INTEGER", "The seed of any random draws. The default is 0.", DECISIONS, parse=int)
     ahead: int = option(0, "COUNT", "Forecast this many periods after the last.", STRUCTURE, FIT_ALONE, int)
+    season: int | None = option(
+        None, "COUNT", "The periods in a cycle, where the calendar does not say.", STRUCTURE, FIT_ALONE, int
+    )
     fdr: float | None = _of_table(
         None, "NUMBER", "Add lfsr, q and a verdict on who is above or below, at this false discovery rate."
     )
@@ -67,6 +70,8 @@ class Settings:
         if self.threshold is not None:
             require(is_number(self.threshold), "threshold", self.threshold, "a number")
         require(_is_whole(self.ahead) and self.ahead >= 0, "ahead", self.ahead, "a whole number from 0 up")
+        if self.season is not None:
+            require(_is_whole(self.season) and self.season >= 2, "season", self.season, "a whole number from 2 up")
         if self.fdr is not None:
             require(is_number(self.fdr) and 0 < self.fdr < 1, "fdr", self.fdr, "between 0 and 1, such as 0.05")
         if self.top is not None:
@@ -76,7 +81,7 @@ class Settings:
         self._check_method_options()
 
     def _check_method_options(self) -> None:
-        for name, owner in (("zeta", "linear"), ("tau2", "linear"), ("hyperprior", "hb")):
+        for name, owner in (("zeta", "linear"), ("tau2", "linear"), ("hyperprior", "hb"), ("season", "auto")):
             if getattr(self, name) is not None and self.method != owner:
                 raise InputError(f"--{name} belongs to --method {owner}, but the method is {self.method}.")
         if self.method == "linear" and (self.zeta is None) == (self.tau2 is None):

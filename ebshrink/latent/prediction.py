@@ -71,6 +71,7 @@ class NewRows(NamedTuple):
     design: Block  # on its kept effects
     variance: Array | float = 0.0  # of what is new in each row, such as an unseen level
     widening: Array | float = 0.0  # more variance, of a change that leaves the mean of the values where it is
+    shift: Array | float = 0.0  # a known change of the mean
 
 
 class Prediction(NamedTuple):
@@ -85,6 +86,7 @@ def predict_rows(terms: Iterable[tuple[NewRows, KeptEffects]], rows: int) -> Pre
     """The mean and variance of each row's sum of terms."""
     total, moved = Prediction(*np.zeros((3, rows))), []
     for new, effects in terms:
+        total.mean[:] += new.shift
         total.variance[:] += new.variance
         total.widening[:] += new.widening
         if effects.means.size:

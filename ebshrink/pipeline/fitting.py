@@ -58,6 +58,8 @@ def check_target(roles: Roles, settings: Settings) -> None:
     method = METHODS[settings.method]
     if settings.ahead and roles.time is None:
         raise InputError("--ahead forecasts the periods to come, so it needs --time.")
+    if settings.season and roles.time is None:
+        raise InputError("--season counts the periods in a cycle, so it needs --time.")
     if (roles.within or roles.time is not None) and method.structure == "refused":
         option = "--within" if roles.within else "--time"
         raise InputError(f"{settings.method} fits one level, so it cannot take {option}; use --method auto or eb.")
@@ -157,7 +159,8 @@ def _fit_prior(
     has_mix = method.adaptive and part.mix is not None
     if method.structure == "fitted" and (roles.within or roles.time is not None or factors or margins or has_mix):
         groups, calendar = group_attributes(part, factors, sample.columns, usable)
-        groups = groups if has_mix else replace(groups, mix=None)
+        cycle = float(settings.season or (calendar.cycle if calendar else 0))
+        groups = replace(groups, mix=groups.mix if has_mix else None, cycle=cycle)
         learned, notes = learn_structure(
             groups, sample, method, settings, margins=margins, zero=-scale.shift / scale.unit
         )

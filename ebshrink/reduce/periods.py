@@ -74,6 +74,12 @@ class Calendar:
     pivot: int = STRPTIME_PIVOT  # years of two digits are among the hundred from this one on
 
     @property
+    def cycle(self) -> float:
+        """The periods in a day of hours, a week of days, or a year of anything longer; 0 if there are not two."""
+        units = {"second": 86_400, "day": 7 if self.step == 1 else 365.25, "month": 12}.get(self.unit, 0)
+        return units / self.step if units >= 2 * self.step else 0.0
+
+    @property
     def period(self) -> str:
         """What a period is called."""
         names = {("day", 7): "week", ("month", 3): "quarter", ("month", 12): "year", ("second", 3600): "hour"}

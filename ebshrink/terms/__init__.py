@@ -8,6 +8,7 @@ from ebshrink.terms.levels import Levels
 from ebshrink.terms.mundlak import MundlakMeans
 from ebshrink.terms.periods import ParentPeriods, Periods
 from ebshrink.terms.regression import Regression
+from ebshrink.terms.season import SeasonalPeriods
 from ebshrink.terms.size import SizeTrend
 from ebshrink.terms.slope import GroupSlopes
 
@@ -15,6 +16,7 @@ TERMS: dict[str, type[Term]] = {
     "regression": Regression,
     "levels": Levels,
     "periods": Periods,
+    "seasonal periods": SeasonalPeriods,
     "parent periods": ParentPeriods,
     "drift": Drift,
     "size trend": SizeTrend,

@@ -49,6 +49,7 @@ class Attributes:
     places: Array | None = None  # of each row's period, counted in periods
     size: Array | None = None  # None where sizes are not to be used
     mix: Array | None = None  # groups × columns: what their rows are like
+    cycle: float = 0.0  # the periods in a cycle of the seasons; 0 for none
 
     def __len__(self) -> int:
         return len(self.has_data)

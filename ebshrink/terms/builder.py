@@ -1,5 +1,6 @@
 """From the columns' roles to the terms. The same terms for the groups serve the model of the groups and of the rows."""
 
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from ebshrink.terms.drift import Drift
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.mundlak import MundlakMeans
 from ebshrink.terms.periods import ParentPeriods, Periods
+from ebshrink.terms.season import SeasonalPeriods
 from ebshrink.terms.size import SizeTrend
 from ebshrink.terms.slope import GroupSlopes
 
@@ -68,14 +70,16 @@ def _levels(groups: Attributes, wanted: Wanted) -> list[Levels]:
     parents = [path[: depth + 1] for depth in path]
     found: list[tuple[type[Levels], str, tuple[int, ...]]] = [(Levels, "parent", keys) for keys in parents]
     if timed:
-        found += [(Periods, "period", (period,)), (Levels, "lasting", groups.group)]
+        shared = SeasonalPeriods if wanted.penalised else Periods
+        found += [(shared, "period", (period,)), (Levels, "lasting", groups.group)]
         found += [(ParentPeriods, "pair", (*keys, period)) for keys in parents if wanted.penalised]
     found += [(Levels, "factor", (key,)) for key in range(len(groups.group), len(groups.keys) - timed)]
     if wanted.margins and len(own) > 1:
         found += [(Levels, "column", (key,)) for key in own]
         found += [(Levels, "pair", pair) for pair in combinations(own, 2)]
         found += [(Levels, "pair", (*path, key)) for key in own if path]
-    return [term(groups.name(keys), kind, keys) for term, kind, keys in found]
+    terms = [term(groups.name(keys), kind, keys) for term, kind, keys in found]
+    return [replace(term, cycle=groups.cycle) if isinstance(term, SeasonalPeriods) else term for term in terms]
 
 
 def _learnable(groups: Attributes, terms: list[Levels]) -> tuple[list[Term], list[Note]]:

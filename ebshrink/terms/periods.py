@@ -48,7 +48,7 @@ def _places(rows: Attributes) -> Array:
 
 @dataclass(frozen=True)
 class Periods(_LevelsOverTime):
-    """A forecast stays at the last period's level, and allows for how far that level has wandered before."""
+    """The textbook's forecast stays at the last period's level, and allows for how far that has wandered before."""
 
     variogram: Array = field(default_factory=lambda: np.zeros(1))  # of the level, over 0, 1, 2, … periods
 

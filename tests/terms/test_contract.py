@@ -24,6 +24,7 @@ from ebshrink.terms.levels import Levels
 from ebshrink.terms.mundlak import MundlakMeans
 from ebshrink.terms.periods import ParentPeriods, Periods
 from ebshrink.terms.regression import Regression
+from ebshrink.terms.season import SeasonalPeriods
 from ebshrink.terms.size import SizeTrend
 from ebshrink.terms.slope import GroupSlopes
 from tests.latent import oracle
@@ -56,6 +57,7 @@ CASES = {
     "regression": [],
     "levels": [Levels("parent", "parent", (PARENT,)), Levels("unit", "lasting", (PARENT, UNIT))],
     "periods": [Periods("t", "period", (PERIOD,))],
+    "seasonal periods": [SeasonalPeriods("t", "period", (PERIOD,), cycle=3.0)],
     "parent periods": [ParentPeriods("parent/t", "pair", (PARENT, PERIOD))],
     "drift": [Levels("unit", "lasting", (PARENT, UNIT)), Drift("drift", "drift", (PARENT, UNIT))],
     "size trend": [SizeTrend.over(FITTED)],
@@ -124,13 +126,14 @@ def test_leaving_one_out_needs_no_refit(case):
 
 def test_new_rows(case):
     _, mean, covariance, places = case.oracle()
-    z, fresh = np.zeros((len(NEW), len(mean))), 0
+    z, fresh, shift = np.zeros((len(NEW), len(mean))), 0, 0
     for at, term in enumerate(case.terms):
         learned, kept = term.learned(case.rows, case.solution.parameters.blocks[at], case.solution.means.blocks[at])
         new = learned.design(NEW)
         z[:, places[at][kept]], fresh = oracle.design_matrix(new.design, len(kept)), fresh + new.variance
+        shift += new.shift
     found = predict_terms(case.fitted, NEW)
-    assert_allclose(found.mean, z @ mean, atol=1e-10)
+    assert_allclose(found.mean, z @ mean + shift, atol=1e-10)
     assert_allclose(found.variance, np.diagonal(z @ covariance @ z.T) + fresh, atol=1e-10)
 
 
