@@ -92,7 +92,7 @@ def _effects(sums: Mapping[str, Array], effect: str) -> Contrasts:
         variances, df = _variances_of_means(sums, means, effective)
         effects = _compare_means(means, variances, df, sums["both sizes"], effect)
         # A logarithm's variance is relative to the mean, so few sales do not make it small.
-        return _as_amounts(effects, means, variances, effective) if effect == "difference" else effects
+        return _as_amounts(effects, means, variances) if effect == "difference" else effects
     if (several := sums["phases"] > 1).any():
         means, effective = np.where(several, _equivalent_table(sums, means, effective, effect), [means, effective])
     counts, trials = round_if_whole(np.nan_to_num(means * effective)), round_if_whole(np.nan_to_num(effective))
@@ -164,17 +164,16 @@ def _variances_of_means(sums: Mapping[str, Array], means: Array, effective: Arra
     return variances, np.where(pooled, residual_df * shares, known**2 / _of_arms(sums, "df"))
 
 
-def _as_amounts(effects: Contrasts, means: Array, variances: Array, sizes: Array) -> Contrasts:
+def _as_amounts(effects: Contrasts, means: Array, variances: Array) -> Contrasts:
     """With what follows if no row is negative: a mean is at least its standard error, and may be skewed.
 
-    The skewness of gamma rows is twice their coefficient of variation; only what exceeds an exponential's is counted.
+    The skewness of gamma rows is twice their coefficient of variation.
     """
     relative = np.nan_to_num((np.sqrt(variances) / means) ** 2)
-    excess = np.clip(relative - 1 / sizes, 0, 1)
     return replace(
         effects,
         could_be_amounts=((means >= 0) & (relative < _ROUNDED_ONE)).all(axis=0).astype(np.float64),
-        squared_skewness=np.nan_to_num(4 * (excess * variances).sum(axis=0) / variances.sum(axis=0)),
+        squared_skewness=np.nan_to_num(4 * (np.minimum(relative, 1) * variances).sum(axis=0) / variances.sum(axis=0)),
     )
 
 
