@@ -27,6 +27,7 @@ from ebshrink.terms.slope import GroupSlopes, LevelPrior
 
 _MOST_STEPS, _TOLERANCE = 100, 1e-7
 _GRID_POINTS, _FARTHEST_SCORE = 256, 20.0
+_CLEAR_SLOPE = 3.0  # standard errors
 LOG_OF_AMOUNT = "log value"
 
 
@@ -176,6 +177,16 @@ class ScoredRows:
             row[:] = new.design.expand(kept.means) if kept.means.size else 0.0
         return effects
 
+    def describing_columns(self) -> Array:
+        """Those whose means are a group's mix: the columns, each bent as far as its slope is clear, and the levels."""
+        columns, (_, slopes) = np.vstack([self.columns, self.level_effects]), self.adjustment.terms[0]
+        for term, kept in self.adjustment.bends:
+            assert isinstance(term, Bend)
+            at = self.adjustment.adjusters.sources.index((term.column, 0))
+            slope, variance = slopes.means[at], slopes.variances[at]
+            columns[at] += term.at(self.rows, kept.means) * slope / (slope**2 + _CLEAR_SLOPE**2 * variance)
+        return columns
+
     @cached_property
     def adjusters_scores(self) -> Array:
         """What each entry's adjusters add to its group's level."""
@@ -229,7 +240,7 @@ class ScoredRows:
         """See `MixAxes.mix`."""
         if (axes := self.adjustment.axes) is None:
             return None
-        means = self.rows.means(np.vstack([self.columns, self.level_effects]).T)
+        means = self.rows.means(self.describing_columns().T)
         return axes.mix(means, mix_sizes(self.link, self.rows))
 
     def statistics(self) -> Groups:

@@ -43,7 +43,7 @@ class Growth(NamedTuple):
             power, before = float(np.clip(power + np.clip(scores.sum() / information, -1, 1), 0, 4)), power
             if abs(power - before) < _SETTLED:
                 break
-        amounts = (rows.weight @ (rows.value / mean)) ** 2 / (squared_residuals(rows, 0 * mean) @ mean**-2)
+        amounts = float((rows.weight @ (rows.value / mean)) ** 2 / (squared_residuals(rows, 0 * mean) @ mean**-2))
         amounts *= rows.rows.sum() / rows.weight.sum()
         # By group, so that the answer is the same whether or not rows were averaged.
         return cls(

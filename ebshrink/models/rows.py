@@ -482,9 +482,7 @@ def _ready_to_bend(table: RowTable) -> tuple[RowTable, BendSearch | None]:
 def _learn_mix(fitted: FittedRows, scored: ScoredRows) -> tuple[MixAxes, Array]:
     """The axes of the columns and of the levels' effects, and the mix of the fitted groups."""
     rows, count = scored.rows, len(scored.columns)
-    total, means, within = pool(
-        rows.group, rows.groups, rows.weight, np.vstack([scored.columns, scored.level_effects]), rows.value
-    )
+    total, means, within = pool(rows.group, rows.groups, rows.weight, scored.describing_columns(), rows.value)
     within[:count, :count] += scored.adjustment.adjusters.scatter(rows)[:-1, :-1]
     covariance, centres, own = _covariance(total, means, within), means[:-1] @ total / total.sum(), means[:-1].T
     for each in fitted.partners:  # a level's effect owes something to the group's own rows, which these leave out
