@@ -215,11 +215,9 @@ def _unnamed_scatter(
         ):
             continue
         within = replace(experiment, periods=[*experiment.periods, name]).compared([*phases, name])
-        # An engine may return the tests in another order at each pass.
-        codes = key_codes([pd.concat([compared.keys[x], within.keys[x]]) for x in roles.label_columns])[len(compared) :]
-        if not np.array_equal(np.sort(codes), np.arange(len(compared))):
+        if (order := _order_like(compared, within, roles.label_columns)) is None:
             continue
-        within, treated = within.take(np.argsort(codes)), ~experiment.is_control(compared)
+        within, treated = within.take(order), ~experiment.is_control(compared)
         weights = [each.sums["between weight"][treated].sum() for each in (within, compared)]
         if (
             weights[0] > _NEARLY_ALL * weights[1]
@@ -227,6 +225,28 @@ def _unnamed_scatter(
         ):
             return {key: values for key, values in within.sums.items() if key.startswith(PREFIXES)}
     return {}
+
+
+def _order_like(first: Aggregates, second: Aggregates, labels: list[str]) -> Rows | None:
+    """The order that matches a second pass to the first, since an engine keeps none. None if their entries differ."""
+    codes = key_codes([pd.concat([first.keys[name], second.keys[name]]) for name in labels])[len(first) :]
+    return np.argsort(codes) if np.array_equal(np.sort(codes), np.arange(len(first))) else None
+
+
+def with_whole_periods(samples: ColumnSamples, plan: ScanPlan, request: Request, tests: Aggregates) -> Aggregates:
+    """Tests whose arms are side by side, with the scatter of their periods in place of that of their rows."""
+    named = [name for name in plan.roles.phase if holds_periods(name, samples)]
+    periods = [name for name in (*named, *plan.periods) if samples[name].is_discrete]
+    if not (periods and (tests.sums["rows"] > 1).any()):
+        return tests
+    labels = plan.roles.label_columns
+    entries = scan(samples, plan, replace(request, keys=[*dict.fromkeys([*request.keys, *periods])])).entries
+    whole = entries.combined(entries.codes([*labels, *periods]))
+    scatter = between_contributions(whole.sums, Arrays(len(whole), {}))
+    summed = replace(whole, sums=whole.sums | scatter).combined(whole.codes(labels))
+    if len(whole) == len(tests) or (order := _order_like(tests, summed, labels)) is None:
+        return tests
+    return replace(tests, sums=tests.sums | {name: summed.sums[name][order] for name in scatter})
 
 
 def _refuse_unnamed_phases(finer: dict[str, Experiment], dated: list[str], request: Request, phases: list[str]) -> None:

@@ -85,6 +85,7 @@ OVERDISPERSED = {
     "numbered days": (lambda: numbered(days()), ARMS | COUNTS),
     "segments of days": (segments, ARMS | COUNTS),
     "days side by side": (lambda: side_by_side(days()), PAIRED),
+    "segments side by side": (lambda: side_by_side(segments(), "device"), PAIRED),
     "means": (daily_means, ARMS | MEANS),
     "numbered means": (lambda: numbered(daily_means()), ARMS | MEANS),
     "means side by side": (lambda: side_by_side(daily_means()), PAIRED_MEANS),
@@ -155,6 +156,7 @@ def test_the_scatter_of_users_gives_the_cluster_robust_variance(read):
         (users(3, day=2), ARMS | COUNTS),
         (numbered(days(8)), ARMS | COUNTS),
         (side_by_side(days(3, size=4)), PAIRED),
+        (side_by_side(days(8, device=2), "device"), PAIRED),
         (side_by_side(daily_means(3)), PAIRED_MEANS),
     ],
 )
