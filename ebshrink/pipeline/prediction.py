@@ -27,8 +27,9 @@ def read_like(model: FittedModel, data: object, roles: Roles, file_format: FileF
     """Reduce new data as the fitted data were, and refuse those that the prior does not describe."""
     fitted, kind = model.roles, model.kind if roles.kind == model.roles.kind else roles.kind
     kind = "binary" if kind == "rows" and model.family == "binomial" and roles.sigma is None else kind
-    categorical = tuple({factor.column for stratum in model.strata for factor in stratum.target.factors})
-    categorical += tuple({name for stratum in model.strata for name in stratum.factors})
+    # Only a covariate that has a slope must be a number: a stratum that kept its raw estimates has none.
+    sloped = {slope.column for stratum in model.strata for slope in stratum.target.slopes}
+    categorical = tuple(name for name in fitted.covariate if name not in sloped)
     categorical += tuple(
         {name for stratum in model.strata if stratum.adjustment for name in stratum.adjustment.factors}
     )
