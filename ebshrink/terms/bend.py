@@ -11,8 +11,7 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import block_diag
+import scipy  # it loads sparse and linalg on first use, which a plain fit is spared
 
 from ebshrink.latent.blocks import Dense
 from ebshrink.latent.prediction import KeptEffects, NewRows
@@ -139,17 +138,17 @@ def _far_knots(values: Array, fence: float, width: float) -> Array:
     return knots
 
 
-def _hats(x: Array, knots: Array) -> sparse.csr_array:
+def _hats(x: Array, knots: Array) -> "scipy.sparse.csr_array":
     """Rows × knots: each value's weights on its two neighbours."""
     place = np.clip(np.searchsorted(knots, x, side="right") - 1, 0, len(knots) - 2)
     along = np.clip((x - knots[place]) / np.diff(knots)[place], 0, 1)
     weights, places = np.column_stack([1 - along, along]).ravel(), np.column_stack([place, place + 1]).ravel()
-    return sparse.csr_array((weights, places, np.arange(0, 2 * len(x) + 1, 2)), shape=(len(x), len(knots)))
+    return scipy.sparse.csr_array((weights, places, np.arange(0, 2 * len(x) + 1, 2)), shape=(len(x), len(knots)))
 
 
-def _by_group(rows: CaseRows, weight: Array) -> sparse.csc_array:
+def _by_group(rows: CaseRows, weight: Array) -> "scipy.sparse.csc_array":
     """Groups × entries: it takes weighted sums."""
-    return sparse.csc_array((weight, rows.group, np.arange(len(rows) + 1)), shape=(rows.groups, len(rows)))
+    return scipy.sparse.csc_array((weight, rows.group, np.arange(len(rows) + 1)), shape=(rows.groups, len(rows)))
 
 
 class BendSearch:
@@ -160,8 +159,10 @@ class BendSearch:
 
     def __init__(self, shapes: Sequence[Shapes], rows: CaseRows) -> None:
         self._shapes = shapes
-        self._hats = sparse.hstack([_hats(rows.numbers[:, x.bend.column], x.bend.knots) for x in shapes], format="csr")
-        self._basis = block_diag(*(np.hstack([x.line, x.smooth, x.free]) for x in shapes))
+        self._hats = scipy.sparse.hstack(
+            [_hats(rows.numbers[:, x.bend.column], x.bend.knots) for x in shapes], format="csr"
+        )
+        self._basis = scipy.linalg.block_diag(*(np.hstack([x.line, x.smooth, x.free]) for x in shapes))
         widths = [each.shape[1] for x in shapes for each in (x.line, x.smooth, x.free)]
         self._column, part = np.divmod(np.repeat(np.arange(len(widths)), widths), 3)
         self._is_line, self._is_smooth = part == 0, part == 1
