@@ -20,10 +20,13 @@ from ebshrink.terms.base import check
 
 _SKEWNESS = (0.01, 0.05)  # of a typical group's mean, over which the log link fades in
 _NEGATIVE_SHARE = (0.0, 0.02)  # of the sum of the values' sizes, over which it fades out
+_LOG_SD = (0.15, 0.3)  # of the priors' means, over which it fades in too
 _LEAST_LEVEL = 0.5  # standard errors; no true amount is taken to be smaller when its noise is set
+_PLAUSIBLE, _LEVEL_STEPS = 3.0, 5  # standard errors
 _WIDEST = 2.0  # a variance of log amounts, beyond which a normal prior is as good as flat
 _UNTEMPERED_GROUPS, _HEAD_START = 16, 2.0  # noise that grows with the level is itself a sign that effects multiply
 _SLACK, _LARGEST_CHANGE = 0.005, (0.35, 0.7)  # as shares of the total, and of a prior
+_LONE_GAP = 4.0  # times the third largest; the rest of a group's gap is a typo's
 _LEAST_SHARE = 0.01  # taken off both models' shares, so that one which has faded out is not kept
 
 
@@ -62,7 +65,10 @@ class Amounts:
         """
         data, shares = additive.normal, np.array([1 - self.share, self.share])
         mean, variance = np.tensordot(shares, [Priors.of_additive(additive, 0.0), multiplied], 1)
-        noise = shares @ np.where(data.informative, [data.variance, data.usual_noise(*multiplied)], 1.0)
+        level = multiplied.mean
+        for _ in range(_LEVEL_STEPS):  # no higher than the group's own mean allows, or a fall would pass for noise
+            level = np.minimum(level, data.x + _PLAUSIBLE * np.sqrt(data.usual_noise(level, multiplied.variance)))
+        noise = shares @ np.where(data.informative, [data.variance, data.usual_noise(level, multiplied.variance)], 1.0)
         data = replace(data, variance=np.where(data.informative, noise, np.inf))
         base = self.zero + self.scaling * (mean - self.zero)
         return replace(additive, likelihood=data, base=base, base_variance=self.scaling**2 * variance)
@@ -74,7 +80,9 @@ class Amounts:
         """
         shrinkage, estimate = exactly(lambda block: rule.apply(rule.extend(block))[0][1:3], rule, sample)
         sizes, raw = np.nan_to_num(sample.size, nan=1.0), sample.normal.x
-        gap, slack = sizes @ (raw - estimate), _SLACK * sizes @ (raw - self.zero)
+        gaps = sizes * (raw - estimate)
+        gap = np.minimum(gaps, _LONE_GAP * np.sort(np.abs(gaps))[-3:][0]).sum()
+        slack = _SLACK * sizes @ (raw - self.zero)
         change = (gap - np.clip(gap, -slack, slack)) / (sizes @ (shrinkage * np.abs(sample.base - self.zero)))
         return replace(self, scaling=float(1 + change * (1 - ramp(abs(float(change)), *_LARGEST_CHANGE))))
 
@@ -103,10 +111,14 @@ def as_counts(sample: Sample, priors: Priors, zero: float) -> Sample:
 
 
 def multiplied_share(counts: Sample, additive: Priors, multiplied: Priors, zero: float, plausible: float) -> float:
-    """By the density of the `counts` under a gamma prior with each model's moments, tempered as the shapes' is."""
+    """By the density of the `counts` under a gamma prior with each model's moments, tempered as the shapes' is.
+
+    Among groups whose priors hardly differ, a percentage is a sum, and the additive model learns more of its shape.
+    """
     seen, scores = counts.likelihood.informative, []
     for mean, variance in (multiplied, additive):
         mean = np.maximum(mean - zero, _LEAST_LEVEL * np.sqrt(variance))
         scores.append(counts.likelihood[seen].log_marginal(np.log(mean[seen]), (variance / mean**2)[seen]).sum())
     evidence = (scores[0] - scores[1]) * min(1, np.sqrt(_UNTEMPERED_GROUPS / seen.sum()))
+    plausible *= ramp(float(np.log(multiplied.mean[seen] - zero).std()), *_LOG_SD)
     return ramp(plausible * expit(evidence + _HEAD_START), _LEAST_SHARE, 1 - _LEAST_SHARE)

@@ -23,18 +23,20 @@ def shared_change(data: Likelihood, base: Array, variance: Array, period: Rows, 
     The groups all have data. Each has this `variance` about its `base`, and its period's change has the `prior` one.
     """
     change, least = np.zeros(len(base)), 1 / (variance + data.linked().variance) / 100
-    for _ in range(_MOST_STEPS):  # Huber's (1964) location, which has one solution
-        _, score, information = data.expansion(base + change, data.spread_at(base + change, variance))
-        information = np.maximum(information, least)
-        weight = _FAR / np.maximum(np.abs(score) / np.sqrt(information), _FAR)
-        total = sum_by(period, weight * information)[period]
-        step = np.clip(sum_by(period, weight * score)[period] / total, -data.link_unit, data.link_unit)
-        if np.abs(step * np.sqrt(total)).max() < _TOLERANCE:
-            break
-        change += step
+    # Huber's (1964) location has one solution. From there, weights that fall faster let go of a far minority.
+    for power in (1, 3):
+        for _ in range(_MOST_STEPS):
+            _, score, information = data.expansion(base + change, data.spread_at(base + change, variance))
+            information = np.maximum(information, least)
+            weight = (_FAR / np.maximum(np.abs(score) / np.sqrt(information), _FAR)) ** power
+            total = sum_by(period, weight * information)[period]
+            step = np.clip(sum_by(period, weight * score)[period] / total, -data.link_unit, data.link_unit)
+            if np.abs(step * np.sqrt(total)).max() < _TOLERANCE:
+                break
+            change += step
 
     def of_others(values: Array) -> Array:
-        others: Array = sum_by(period, weight**2 * values)[period] - weight**2 * values
+        others: Array = sum_by(period, weight * values)[period] - weight * values
         return others
 
     known = np.maximum(of_others(information), _LEAST_INFORMATION)

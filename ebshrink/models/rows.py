@@ -429,7 +429,8 @@ def _learn_product(table: RowTable, groups: Attributes, additive: LearnedMix) ->
     product = Product(logs, noise.power, share)
     scored = replace(scored, adjustment=replace(additive.adjustment, product=product))
     total = robust.weight @ (scored.ratios().mean[rows.group] * scored.factors)
-    return replace(product, balance=float(robust.weight @ robust.value / total))
+    # Among zeros a few amounts can be fitted exactly, by factors so extreme that the total is lost in rounding.
+    return replace(product, balance=float(robust.weight @ robust.value / total)) if total > 0 else None
 
 
 def _textbook_fit(table: RowTable, groups: Attributes) -> FittedRows:

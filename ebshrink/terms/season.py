@@ -25,6 +25,7 @@ _SLOPE_LIFETIMES = (5.0, 200.0)  # periods
 _SEASON_LIFETIME = 200.0  # cycles
 _SEASON_WIDTH = 0.07  # of a cycle; phases nearer than this are alike
 _LEAST_HORIZON, _LEAST_HISTORY, _MOST_HISTORY = 24, 60, 170
+_FAR_UNDER = 10.0  # sds of the upper half of the levels
 _WIDEST_T = 4.0  # how far a t's wider interval may inflate a variance
 
 
@@ -34,6 +35,7 @@ class SeasonalPeriods(Periods):
 
     cycle: float = 0.0  # in periods; 0 for none
     path: Array = field(default_factory=lambda: np.zeros(1))  # the level's change over 0, 1, 2, … periods
+    anchor: float = 0.0  # how many periods before the last lies the one that forecasts start from
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,7 +45,10 @@ class SeasonalPeriods(Periods):
         ahead, horizon = self._ahead(rows), len(self.path) - 1
         if self.cycle:
             ahead = ahead - self.cycle * np.ceil(np.maximum(ahead - horizon, 0) / self.cycle)
-        return super().design(rows)._replace(shift=np.interp(ahead, np.arange(horizon + 1), self.path))
+        new = self.is_new(rows)
+        anchored = replace(rows, places=np.where(new, self.last - self.anchor, np.asarray(rows.places)))
+        shift = new * np.interp(ahead, np.arange(horizon + 1), self.path)
+        return super().design(anchored)._replace(widening=self.change(rows), shift=shift)
 
     def learned(self, rows: Attributes, parameters: Array, means: Array) -> tuple[Self, Rows]:
         term, kept, first = self._kept_rows(rows, parameters, means)
@@ -52,7 +57,12 @@ class SeasonalPeriods(Periods):
         places, levels = rows.places[first][recent], means[kept][recent]
         cycle = self.cycle if self.cycle < np.ptp(places) else 0.0  # no phase has been seen twice
         path, variances = forecast(places - places[-1], levels - levels[-1], cycle)
-        return replace(term, cycle=cycle, path=path, variogram=np.maximum.accumulate(variances)), kept
+        # A level far under the rest, as of a day with no events, is barely known, and its variance would raise every
+        # forecast's mean. So they start from the last period that is not one.
+        middle = np.median(levels)
+        start = np.flatnonzero(levels >= middle - _FAR_UNDER * levels[levels >= middle].std())[-1]
+        path, anchor = path + levels[-1] - levels[start], float(places[-1] - places[start])
+        return replace(term, cycle=cycle, path=path, anchor=anchor, variogram=np.maximum.accumulate(variances)), kept
 
 
 def forecast(places: Array, levels: Array, cycle: float) -> tuple[Array, Array]:

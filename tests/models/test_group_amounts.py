@@ -80,3 +80,38 @@ def test_forecasts_and_new_periods_multiply_too():
     assert np.median(forecast["estimate"] / truth) == pytest.approx(1, abs=0.05)
     assert np.median(risen["estimate"] / truth) == pytest.approx(1.5, abs=0.1)
     assert np.mean((forecast["lower"] <= truth) & (truth <= forecast["upper"])) > 0.88
+
+
+def weeks(random, means, rows=30):
+    cells = pd.MultiIndex.from_product(map(range, means.shape), names=["store", "week"]).to_frame(index=False)
+    days = cells.loc[cells.index.repeat(rows)]
+    return days.assign(y=means[days["store"], days["week"]] * random.gamma(2, 0.5, len(days)))
+
+
+WEEKS = {"group": "store", "time": "week", "value": "y"}
+
+
+@pytest.mark.parametrize(("stores", "kept"), [(3, 0.3), (12, 0)])
+def test_stores_that_fall_or_close_are_seen_and_leave_the_rest_alone(stores, kept):
+    random = np.random.default_rng(0)
+    means = np.repeat(random.lognormal(5, 1, (30, 1)), 9, axis=1)
+    means[:stores, 8] *= kept
+    days = weeks(random, means)
+    shares = ebshrink.fit(days.query("week < 8"), **WEEKS).predict(days.query("week == 8"))["estimate"] / means[:, 0]
+    assert shares[:stores].mean() == pytest.approx(kept, abs=0.1)
+    assert shares[stores:].mean() == pytest.approx(1, abs=0.04)
+
+
+def test_a_table_that_ends_on_a_closed_day_forecasts_the_open_ones():
+    random = np.random.default_rng(0)
+    means = random.lognormal(5, 1, (12, 1)) * (np.arange(35) % 7 < 6)
+    table = ebshrink.fit(weeks(random, means[:, :28]), **WEEKS, season=7, ahead=7).table.query("week >= 28")
+    assert_allclose(table.groupby("week")["estimate"].sum() / means[:, 0].sum(), [1] * 6 + [0], atol=0.1)
+
+
+def test_a_moderate_typo_is_not_spread_over_the_other_stores():
+    random = np.random.default_rng(0)
+    means = np.repeat(random.lognormal(4.6, 1, (30, 1)), 8, axis=1)
+    days = weeks(random, means, rows=10)
+    table = ebshrink.fit(days.assign(y=np.append(1e5, days["y"][1:])), **WEEKS).table
+    assert table["estimate"][8:].sum() == pytest.approx(means[1:].sum(), rel=0.05)
