@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from ebshrink.latent.blocks import TINY
 from ebshrink.likelihoods.poisson import Poisson
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.interpolation import ramp
@@ -25,8 +26,8 @@ _LEAST_LEVEL = 0.5  # standard errors; no true amount is taken to be smaller whe
 _PLAUSIBLE, _LEVEL_STEPS = 3.0, 5  # standard errors
 _WIDEST = 2.0  # a variance of log amounts, beyond which a normal prior is as good as flat
 _UNTEMPERED_GROUPS, _HEAD_START = 16, 2.0  # noise that grows with the level is itself a sign that effects multiply
-_SLACK, _LARGEST_CHANGE = 0.005, (0.35, 0.7)  # as shares of the total, and of a prior
-_LONE_GAP = 4.0  # times the third largest; the rest of a group's gap is a typo's
+_SLACK, _SCALINGS = 0.005, (0.5, 4.0)  # as a share of the total; and the least and most that the priors are scaled by
+_FAR_GAP = 20.0  # times the 95th percentile of the groups' gaps; one beyond it counts for less and less
 _LEAST_SHARE = 0.01  # taken off both models' shares, so that one which has faded out is not kept
 
 
@@ -56,7 +57,7 @@ class Amounts:
     scaling: float = 1.0  # of every group's prior, so that the estimates add up
 
     def __post_init__(self) -> None:
-        check(0 < self.share <= 1 and self.scaling > 0, "the amounts are out of range")
+        check(0 <= self.share <= 1 and self.scaling > 0, "the amounts are out of range")
 
     def averaged(self, additive: Sample, multiplied: Priors) -> Sample:
         """The additive model leaves the groups' own variance to the method's prior, but a percentage is in the base's.
@@ -73,18 +74,19 @@ class Amounts:
         base = self.zero + self.scaling * (mean - self.zero)
         return replace(additive, likelihood=data, base=base, base_variance=self.scaling**2 * variance)
 
-    def adding_up(self, sample: Sample, rule: Rule) -> "Amounts":
+    def adding_up(self, sample: Sample, rule: Rule, plausible: float) -> "Amounts":
         """With the scaling that brings the estimates' total near the raw one. The groups all have data.
 
-        A large claim gets little weight, so the total would fall short. A gap too large for that is a typo's.
+        A large claim gets little weight, so the total would fall short. A gap far beyond the others is a typo's.
         """
         shrinkage, estimate = exactly(lambda block: rule.apply(rule.extend(block))[0][1:3], rule, sample)
         sizes, raw = np.nan_to_num(sample.size, nan=1.0), sample.normal.x
         gaps = sizes * (raw - estimate)
-        gap = np.minimum(gaps, _LONE_GAP * np.sort(np.abs(gaps))[-3:][0]).sum()
+        reach = _FAR_GAP * np.quantile(np.abs(gaps), 0.95, method="lower")
+        gap = gaps @ (reach / np.maximum(np.abs(gaps), reach + TINY)) ** 3
         slack = _SLACK * sizes @ (raw - self.zero)
         change = (gap - np.clip(gap, -slack, slack)) / (sizes @ (shrinkage * np.abs(sample.base - self.zero)))
-        return replace(self, scaling=float(1 + change * (1 - ramp(abs(float(change)), *_LARGEST_CHANGE))))
+        return replace(self, scaling=float(np.clip(1 + plausible * change, *_SCALINGS)))
 
 
 def plausibility(sample: Sample, zero: float) -> float:

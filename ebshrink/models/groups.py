@@ -51,7 +51,7 @@ class Structure:
 
     def __post_init__(self) -> None:
         check(self.own >= 0 <= self.rule_columns, "the structure is out of range")
-        check((self.logs is None) == (self.amounts is None), "the amounts have no terms")
+        check(bool(self.logs) == bool(self.amounts and self.amounts.share), "the amounts have no terms")
 
     @property
     def has_labels(self) -> bool:
@@ -61,10 +61,12 @@ class Structure:
     def place(self, groups: Attributes, sample: Sample) -> Sample:
         """The sample, with each group's base and its variance taken from the terms."""
         additive = self._placed(groups, sample)
-        if not (self.logs and self.amounts):
+        if not self.amounts:
             return additive
-        counts = as_counts(sample, Priors.of_additive(additive, self.own), self.amounts.zero)
-        priors = Priors.of_multiplied(self.logs.place(groups, counts), self.logs.own, self.amounts.zero)
+        priors = Priors.of_additive(additive, self.own)
+        if self.logs:
+            counts = as_counts(sample, priors, self.amounts.zero)
+            priors = Priors.of_multiplied(self.logs.place(groups, counts), self.logs.own, self.amounts.zero)
         return self.amounts.averaged(additive, priors)
 
     def _placed(self, groups: Attributes, sample: Sample) -> Sample:
@@ -276,12 +278,12 @@ def learn_structure(
             counts = as_counts(plain, priors, zero)
             logs = _fit_terms(fitted, counts[rows], terms, penalised=True)
             priors = Priors.of_multiplied(_placed(groups, counts, logs, rows), logs.own, zero)
-        if share := multiplied_share(counts, added, priors, zero, plausible):
-            sample = (amounts := Amounts(zero, share)).averaged(additive, priors)
+        amounts = Amounts(zero, multiplied_share(counts, added, priors, zero, plausible))
+        sample, logs = amounts.averaged(additive, priors), logs if amounts.share else None
 
     result = _fit_last_level(sample[seen], shared.fit, method, settings)
     if amounts:
-        sample = (amounts := amounts.adding_up(sample[seen], result.rule)).averaged(additive, priors)
+        sample = (amounts := amounts.adding_up(sample[seen], result.rule, plausible)).averaged(additive, priors)
     own_notes = [note for note in result.notes if note.code != "groups_alike"]
     if not shared.fit.fit.converged:
         own_notes.append(Note("variances_unsettled"))
@@ -293,7 +295,7 @@ def learn_structure(
         size_trend=shared.has_size_trend,
         notes=tuple(own_notes),
     )
-    return LearnedStructure(shared, rows, sample, result, logs if amounts else None, amounts), notes
+    return LearnedStructure(shared, rows, sample, result, logs, amounts), notes
 
 
 def _placed(groups: Attributes, sample: Sample, shared: SharedEffects, rows: Rows) -> Sample:

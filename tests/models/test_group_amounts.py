@@ -109,9 +109,11 @@ def test_a_table_that_ends_on_a_closed_day_forecasts_the_open_ones():
     assert_allclose(table.groupby("week")["estimate"].sum() / means[:, 0].sum(), [1] * 6 + [0], atol=0.1)
 
 
-def test_a_moderate_typo_is_not_spread_over_the_other_stores():
+def test_a_few_codes_for_no_data_are_not_spread_over_the_other_stores():
     random = np.random.default_rng(0)
     means = np.repeat(random.lognormal(4.6, 1, (30, 1)), 8, axis=1)
     days = weeks(random, means, rows=10)
-    table = ebshrink.fit(days.assign(y=np.append(1e5, days["y"][1:])), **WEEKS).table
-    assert table["estimate"][8:].sum() == pytest.approx(means[1:].sum(), rel=0.05)
+    table = ebshrink.fit(
+        days.assign(y=np.where(np.isin(np.arange(len(days)), [0, 80, 160]), 99999, days["y"])), **WEEKS
+    ).table
+    assert table["estimate"][24:].sum() == pytest.approx(means[3:].sum(), rel=0.05)
