@@ -10,6 +10,8 @@ from ebshrink.diagnostics import comparison, estimated_risk
 from ebshrink.diagnostics.comparison import compare_methods
 from ebshrink.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 EVERY = ["auto", "raw", "js", "js+", "hb", "eb", "min-sure", "sparse", "npmle"]
 NORMAL = {"value": "x", "se": "se"}
 BINOMIAL = {"successes": "y", "trials": "n"}

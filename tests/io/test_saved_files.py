@@ -12,6 +12,8 @@ from numpy.testing import assert_array_equal
 
 from ebshrink.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 CASES = Path(__file__).parents[1] / "cases"
 CLEAN = "player,hits,at_bats\nZoë,1200,4017\nb,7,35\nc,9,38\nd,20,61\ne,5,33\n"
 SAVED = {

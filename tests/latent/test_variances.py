@@ -11,6 +11,8 @@ from ebshrink.priors.ridge import ridge_variance
 from ebshrink.terms.drift import Autoregression
 from tests.latent import oracle
 
+pytestmark = pytest.mark.slow
+
 SHAPES = ("nested", "crossed", "time", "slopes", "everything")
 
 

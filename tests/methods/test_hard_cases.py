@@ -23,6 +23,8 @@ from tests.methods.samples import (
     table_of,
 )
 
+pytestmark = pytest.mark.slow
+
 CASES = Path(__file__).parents[1] / "cases"
 FLEXIBLE = ["auto", "sparse", "npmle"]
 both_counts = pytest.mark.parametrize("kind", ["proportions", "rates"])

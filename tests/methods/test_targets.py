@@ -20,6 +20,8 @@ from tests.methods.samples import (
     table_of,
 )
 
+pytestmark = pytest.mark.slow
+
 SHRINKING = [name for name in TARGETED if name != "raw"]
 
 

@@ -16,6 +16,8 @@ from ebshrink.wording.structure import learned_sentences
 from tests.latent import oracle
 from tests.models.tables import CROSSED, MEASURED, NESTED, PANEL, crossed, error, nested, panel
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

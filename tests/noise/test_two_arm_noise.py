@@ -16,6 +16,8 @@ from ebshrink.noise import learn_noise
 from ebshrink.noise.counts import Scatter
 from ebshrink.wording.noise import noise_sentences
 
+pytestmark = pytest.mark.slow
+
 ARMS = {"group": "test", "arm": "arm", "control": "A"}
 COUNTS, MEANS = {"successes": "k", "trials": "n"}, {"value": "mean", "sd": "sd", "n": "n"}
 PAIRED = {"group": "test", "control_successes": "k0", "control_trials": "n0"} | COUNTS

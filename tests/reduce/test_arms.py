@@ -14,6 +14,8 @@ from ebshrink.errors import InputError
 from ebshrink.noise import learn_noise
 from ebshrink.notes import Note
 
+pytestmark = pytest.mark.slow
+
 COUNTS = {"successes": "y", "trials": "n"}
 PAIRED_COUNTS = COUNTS | {"control_successes": "cy", "control_trials": "cn"}
 MEANS = {"value": "mean", "sd": "sd", "n": "n"}

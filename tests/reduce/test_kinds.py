@@ -15,6 +15,8 @@ from ebshrink.errors import InputError
 from ebshrink.likelihoods.binomial import Proportions
 from ebshrink.notes import Note
 
+pytestmark = pytest.mark.slow
+
 ROWS = {"group": "g", "value": "x"}
 ARMS = {"successes": "a", "trials": "an", "control_successes": "c", "control_trials": "cn"}
 

@@ -13,6 +13,8 @@ from ebshrink.cli.main import run
 from ebshrink.reduce.periods import next_periods, read_periods
 from tests.models.tables import PANEL, panel
 
+pytestmark = pytest.mark.slow
+
 CASES = Path(__file__).parents[1] / "cases" / "periods"
 DEATHS = {"group": "county", "time": "period"}
 

@@ -5,6 +5,8 @@ from numpy import nan
 
 from ebshrink.notes import Note
 
+pytestmark = pytest.mark.slow
+
 COUNTS = {"successes": "x", "trials": "y"}
 
 

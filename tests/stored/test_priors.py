@@ -9,6 +9,8 @@ import pytest
 import ebshrink
 from tests.methods.samples import ROLES, TARGETS, assert_same, estimates, every_likelihood, every_method, table_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def reloaded(tmp_path):
