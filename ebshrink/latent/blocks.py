@@ -20,6 +20,7 @@ from ebshrink.numerics.codes import level_sums, lies_within
 from ebshrink.numerics.types import Array, Rows
 
 TINY = 1e-300
+LEAST_LEFT = 1e-12  # of 1 − leverage, for an observation that alone determines a coefficient
 
 
 class Parameter(NamedTuple):

@@ -14,6 +14,7 @@ from itertools import combinations, product
 import numpy as np
 
 from ebshrink.latent.blocks import (
+    LEAST_LEFT,
     TINY,
     BlockVariance,
     Directions,
@@ -36,7 +37,6 @@ _FEW_LEVELS, _MOST_DIRECT_WORK = 100, 10_000_000  # of the crossed blocks; obser
 _TOLERANCE = 1e-9
 _STEPS_PER_LEVEL = 10  # one would do, but for rounding
 _SWEEPS, _CORRECTIONS = 4, 2
-_LEAST_LEFT = 1e-12  # of 1 − leverage
 
 
 def solver_for(model: MixedModel, observations: int, *, exact: bool = True) -> SolverType:
@@ -191,7 +191,7 @@ class Propagation:
             trees[tree] = self._solver(tree, softened, parameters)
             found = trees[tree].variances()
             variances |= found.blocks
-            left_out[tree] = found.fitted / np.maximum(1 - softened * found.fitted, _LEAST_LEFT)
+            left_out[tree] = found.fitted / np.maximum(1 - softened * found.fitted, LEAST_LEFT)
         return list(trees.values()), left_out, variances
 
     def variances(self, weights: Array, parameters: Parameters) -> PosteriorVariances:

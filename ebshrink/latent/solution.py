@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from ebshrink.latent.blocks import (
+    LEAST_LEFT,
     TINY,
     Directions,
     Effects,
@@ -29,7 +30,6 @@ from ebshrink.latent.iterative import iterative_solver
 from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.types import Array, Rows
 
-_LEAST_LEFT = 1e-12  # of 1 − leverage, for an observation that alone determines a coefficient
 _MOST_FACTORED_FOR_DRAWS = 4000  # crossed levels; such a matrix takes 128 MB
 _MOST_EXACT_MOVES = 500_000  # numbers in the crossed levels' directions; they take 10 MB in a stored model
 
@@ -68,7 +68,7 @@ class Solution:
     def left_out(self) -> tuple[Array, Array]:
         """The mean and variance of each `fitted` value given the other observations alone (Craven and Wahba 1979)."""
         variance = self.variances.fitted
-        left = np.maximum(1 - self.weights * variance, _LEAST_LEFT)
+        left = np.maximum(1 - self.weights * variance, LEAST_LEFT)
         return self.data.y - (self.data.y - self.means.fitted) / left, variance / left
 
     def own_precisions(self, at: int) -> Array:

@@ -14,6 +14,7 @@ from scipy.special import expit
 from ebshrink.latent.blocks import TINY
 from ebshrink.likelihoods.poisson import Poisson
 from ebshrink.likelihoods.sample import Sample
+from ebshrink.methods.auto.shapes import tempering
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.types import Array
 from ebshrink.priors.rule import Rule, exactly
@@ -25,7 +26,7 @@ _LOG_SD = (0.15, 0.3)  # of the priors' means, over which it fades in too
 _LEAST_LEVEL = 0.5  # standard errors; no true amount is taken to be smaller when its noise is set
 _PLAUSIBLE, _LEVEL_STEPS = 3.0, 5  # standard errors
 _WIDEST = 2.0  # a variance of log amounts, beyond which a normal prior is as good as flat
-_UNTEMPERED_GROUPS, _HEAD_START = 16, 2.0  # noise that grows with the level is itself a sign that effects multiply
+_HEAD_START = 2.0  # noise that grows with the level is itself a sign that effects multiply
 _SLACK, _SCALINGS = 0.005, (0.5, 4.0)  # as a share of the total; and the least and most that the priors are scaled by
 _FAR_GAP = 20.0  # times the 95th percentile of the groups' gaps; one beyond it counts for less and less
 _LEAST_SHARE = 0.01  # taken off both models' shares, so that one which has faded out is not kept
@@ -121,6 +122,6 @@ def multiplied_share(counts: Sample, additive: Priors, multiplied: Priors, zero:
     for mean, variance in (multiplied, additive):
         mean = np.maximum(mean - zero, _LEAST_LEVEL * np.sqrt(variance))
         scores.append(counts.likelihood[seen].log_marginal(np.log(mean[seen]), (variance / mean**2)[seen]).sum())
-    evidence = (scores[0] - scores[1]) * min(1, np.sqrt(_UNTEMPERED_GROUPS / seen.sum()))
+    evidence = (scores[0] - scores[1]) * tempering(int(seen.sum()))
     plausible *= ramp(float(np.log(multiplied.mean[seen] - zero).std()), *_LOG_SD)
     return ramp(plausible * expit(evidence + _HEAD_START), _LEAST_SHARE, 1 - _LEAST_SHARE)

@@ -270,20 +270,21 @@ def learn_structure(
     if all(isinstance(term, SizeTrend) for term in terms):  # a method fits that by itself
         return None, notes
     shared = _fit_terms(fitted, past, terms, penalised=method.adaptive)
-    plain, sample, logs, amounts = sample, _placed(groups, sample, shared, rows), None, None
-    additive, seen = sample, rows[fitted.has_data]
-    if method.adaptive and (plausible := plausibility(plain[seen], zero)):
+    additive, seen = _placed(groups, sample, shared, rows), rows[fitted.has_data]
+    placed, logs, amounts = additive, None, None
+    if method.adaptive and (plausible := plausibility(sample[seen], zero)):
         priors = added = Priors.of_additive(additive, shared.own)
         for _ in range(_REWEIGHTINGS):
-            counts = as_counts(plain, priors, zero)
+            counts = as_counts(sample, priors, zero)
             logs = _fit_terms(fitted, counts[rows], terms, penalised=True)
             priors = Priors.of_multiplied(_placed(groups, counts, logs, rows), logs.own, zero)
         amounts = Amounts(zero, multiplied_share(counts, added, priors, zero, plausible))
-        sample, logs = amounts.averaged(additive, priors), logs if amounts.share else None
+        placed, logs = amounts.averaged(additive, priors), logs if amounts.share else None
 
-    result = _fit_last_level(sample[seen], shared.fit, method, settings)
+    result = _fit_last_level(placed[seen], shared.fit, method, settings)
     if amounts:
-        sample = (amounts := amounts.adding_up(sample[seen], result.rule, plausible)).averaged(additive, priors)
+        amounts = amounts.adding_up(placed[seen], result.rule, plausible)
+        placed = amounts.averaged(additive, priors)
     own_notes = [note for note in result.notes if note.code != "groups_alike"]
     if not shared.fit.fit.converged:
         own_notes.append(Note("variances_unsettled"))
@@ -295,7 +296,7 @@ def learn_structure(
         size_trend=shared.has_size_trend,
         notes=tuple(own_notes),
     )
-    return LearnedStructure(shared, rows, sample, result, logs, amounts), notes
+    return LearnedStructure(shared, rows, placed, result, logs, amounts), notes
 
 
 def _placed(groups: Attributes, sample: Sample, shared: SharedEffects, rows: Rows) -> Sample:

@@ -129,7 +129,7 @@ def against_control(
 ) -> tuple[Aggregates, list[Note]]:
     """The treated arms, with the sums that compare each with its control. `entries` are `arms` before merging."""
     roles = plan.roles
-    entries, hourly = _with_days(entries, request)
+    entries = _with_days(entries, request)
     periods = [*plan.periods, *(name for name in roles.phase if holds_periods(name, samples))]
     experiment = Experiment(kind, roles, _control_label(roles, as_text(arms.keys[str(roles.arm)])), entries, periods)
     phases = [*roles.phase]
@@ -144,7 +144,8 @@ def against_control(
     dated = [name for name in finer if name in plan.periods and samples[name].complete]  # an order's date has gaps
     _refuse_unnamed_phases(finer, dated, request, phases)
     # Hours leave more rows with no control than days do, so they serve only if the split changed within a day.
-    phases += [hourly[x] for x in phases if x in hourly and experiment.depends_on(hourly[x], phases, is_period=True)]
+    hours = [_hour_of(name) for name in phases if name in request.hours]
+    phases += [hour for hour in hours if experiment.depends_on(hour, phases, is_period=True)]
     compared = experiment.compared(phases)
     sums = compared.sums | _unnamed_scatter(compared, finer, dated, phases) | arms.sums
     if roles.row_kind == "estimates" and not roles.n:
@@ -166,16 +167,16 @@ def _hour_of(name: str) -> str:
     return f"hour of {name}"
 
 
-def _with_days(entries: Aggregates, request: Request) -> tuple[Aggregates, dict[str, str]]:
-    """The entries with each timestamp's day under its own name, and the names that the hours are kept under."""
-    keys, hourly = dict(entries.keys), {name: _hour_of(name) for name in request.hours if name in entries.keys}
-    for name, hour_name in hourly.items():
-        keys[hour_name] = hours = keys[name]
+def _with_days(entries: Aggregates, request: Request) -> Aggregates:
+    """The entries with each timestamp's day under its own name, and its hour under `_hour_of` that."""
+    keys = dict(entries.keys)
+    for name in (name for name in request.hours if name in entries.keys):
+        keys[_hour_of(name)] = hours = keys[name]
         if request.hours[name]:
             keys[name] = pd.Series(Notation().read_all(hours) // 24)
         else:
             keys[name] = as_text(hours).str.replace(TIME_OF_DAY, "", regex=True)
-    return replace(entries, keys=keys), hourly
+    return replace(entries, keys=keys)
 
 
 def _refuse_guessed_phases(experiment: Experiment, plan: ScanPlan, phases: list[str]) -> None:
@@ -190,13 +191,18 @@ def _refuse_guessed_phases(experiment: Experiment, plan: ScanPlan, phases: list[
             refuse_heterogeneous_effects(experiment.roles, name, parts.take(~experiment.is_control(parts)))
 
 
+def _entries_by(samples: ColumnSamples, plan: ScanPlan, request: Request, names: list[str]) -> Aggregates:
+    """Those of one more pass, with these columns as keys too."""
+    return scan(samples, plan, replace(request, keys=[*dict.fromkeys([*request.keys, *names])])).entries
+
+
 def _by_columns(
     experiment: Experiment, samples: ColumnSamples, plan: ScanPlan, request: Request, names: list[str]
 ) -> Iterator[tuple[str, Experiment]]:
     """For each column, the experiment with entries that tell its levels apart."""
     for batch in _batches(names, samples):
-        entries = scan(samples, plan, replace(request, keys=[*dict.fromkeys([*request.keys, *batch])])).entries
-        entries = _with_days(as_observations(entries, plan.bins) if plan.bins else entries, request)[0]
+        entries = _entries_by(samples, plan, request, batch)
+        entries = _with_days(as_observations(entries, plan.bins) if plan.bins else entries, request)
         yield from ((name, replace(experiment, entries=entries)) for name in batch)
 
 
@@ -240,7 +246,7 @@ def with_whole_periods(samples: ColumnSamples, plan: ScanPlan, request: Request,
     if not (periods and (tests.sums["rows"] > 1).any()):
         return tests
     labels = plan.roles.label_columns
-    entries = scan(samples, plan, replace(request, keys=[*dict.fromkeys([*request.keys, *periods])])).entries
+    entries = _entries_by(samples, plan, request, periods)
     whole = entries.combined(entries.codes([*labels, *periods]))
     scatter = between_contributions(whole.sums, Arrays(len(whole), {}))
     summed = replace(whole, sums=whole.sums | scatter).combined(whole.codes(labels))

@@ -88,14 +88,19 @@ def widening_shapes(sample: Sample, robust: Array) -> list[Shape]:
     return shapes
 
 
+def tempering(groups: int) -> float:
+    """What multiplies a total score, whose noise grows like the root of the number of groups."""
+    return min(1.0, float(np.sqrt(_UNTEMPERED_GROUPS / groups)))
+
+
 def by_evidence(shapes: list[Shape], sample: Sample) -> Shares:
     """Pseudo-Bayesian model averaging (Geisser and Eddy 1979), with a head start for the first, the conjugate prior.
 
-    The noise in a total score grows like √d, so the scores are tempered by that. The head start is larger when groups
+    The scores are tempered. The head start is larger when groups
     are few, since a small sample often looks lumpy by chance. What an implausible shape loses goes to the first.
     """
     scores = np.array([shape.held_out @ sample.frequency for shape in shapes])
-    scores *= min(1, np.sqrt(_UNTEMPERED_GROUPS / sample.groups))
+    scores *= tempering(sample.groups)
     scores[0] += HEAD_START + SMALL_SAMPLE_HEAD_START / sample.groups
     names = [shape.name for shape in shapes]
     shares = normalise(scores - np.log([names.count(name) for name in names]))[0]
