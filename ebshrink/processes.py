@@ -4,6 +4,7 @@ The workers belong to one call and end with it. joblib's `Parallel` is not used,
 whole process, which deadlocks inside the user's own loop, hangs after a fork and outlives its work.
 """
 
+import atexit
 import os
 import signal
 import threading
@@ -16,6 +17,7 @@ from contextvars import ContextVar
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ebshrink.numerics.blocks import serial_blas
 from ebshrink.progress import stage
 from ebshrink.settings import require
 
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_TRIAL, _WORTH_SHARING, _BATCH = 0.2, 3.0, 0.1  # seconds; a process takes about one to start
+_TRIAL, _WORTH_SHARING, _BATCH = 0.1, 3.0, 0.04  # seconds; a process takes about one to start
 _FEWEST_TASKS = 16  # fewer that take so long are large, and so are on threads already
 _QUEUED = 3  # batches for each worker
 _ENVIRONMENT = threading.Lock()
@@ -104,6 +106,7 @@ def sharing(jobs: int | None) -> Iterator[None]:
             _WORKERS.reset(token)
 
 
+@serial_blas()
 def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], label: str) -> list[Result]:
     """The results in order, as a stage of progress. They are the same wherever the work was done."""
     results: list[Result] = []
@@ -122,6 +125,7 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], label: str) -
     return results
 
 
+@serial_blas()
 def _run_batch(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     return list(map(work, tasks))
 
@@ -136,6 +140,7 @@ def _follow_parent(lifeline: "Connection") -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent deals with it
     threading.Thread(target=wait, daemon=True).start()
+    atexit.register(os._exit, 0)  # the parent would otherwise wait while every library is unloaded
 
 
 @contextmanager

@@ -96,6 +96,11 @@ class Sample(PerGroup):
         return Linked(x, variance if self.added_variance is None else variance + self.added_variance)
 
     @cached_property
+    def link_noise(self) -> Array:
+        """The variance of each group's own noise on the link scale."""
+        return self.likelihood.linked().variance
+
+    @cached_property
     def added_variance(self) -> Array | None:
         """That of the base and of any missing covariates."""
         if self.base_variance is None or self.missing_variance is None:
@@ -120,7 +125,7 @@ class Sample(PerGroup):
     @property
     def singleness(self) -> Array:
         """How little a group's n rows show of its own noise: 1/n², and 0 where n is unknown."""
-        return np.nan_to_num(np.maximum(self.size, 1.0) ** -2.0)
+        return np.fmax(np.maximum(self.size, 1.0) ** -2.0, 0)
 
     @cached_property
     def has_base(self) -> bool:
@@ -149,7 +154,7 @@ class Sample(PerGroup):
 
     def spread_factors(self, slopes: Array) -> Array | float:
         """What multiplies each group's spread, under each row of slopes of its logarithm."""
-        if self.spread_columns is None or not slopes.any():
+        if self.spread_columns is None or not np.count_nonzero(slopes):
             return 1.0
         return np.exp(slopes @ self.spread_columns.T)
 

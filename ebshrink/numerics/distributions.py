@@ -231,7 +231,7 @@ def _saddlepoint(deviance: Array, excess: Array, information: Array, slack: Arra
     root, density = np.sqrt(information), np.exp(-deviance / 2) / _ROOT_OF_2_PI
     w = np.copysign(np.sqrt(deviance), excess)
     error = density * (0.007 * (information + 1 + deviance) / (information**2 * root) + 2e-15 * root / deviance)
-    return special.ndtr(w) + density * (1 / w - root / excess), np.flatnonzero(~(error < slack))
+    return special.ndtr(w) + density * (1 / w - root / excess), (~(error < slack)).nonzero()[0]
 
 
 Distribution = StudentT | Beta | Gamma
@@ -293,10 +293,8 @@ def quantiles(
     sole = (counts.cumsum() - 1)[merged]
     weights[sole], means[sole], variances[sole] = 1, mean[merged], variance[merged]
 
-    counts = np.tile(counts, len(chances))
-    mean, variance, *of_cells = (
-        np.tile(each, len(chances)) for each in (mean, variance, weights, *distribution.parameters(means, variances))
-    )
+    of_one_chance = (counts, mean, variance, weights, *distribution.parameters(means, variances))
+    counts, mean, variance, *of_cells = (np.concatenate([each] * len(chances)) for each in of_one_chance)
     goal, slack = ndtri(chances).repeat(len(merged)), (precision.negligible * tails[:, None] / weights).ravel()
     # Cantelli's inequality brackets a quantile; the margin covers a t, whose variance exceeds its squared scale.
     reach = np.sqrt(variance) / tails.repeat(len(merged))

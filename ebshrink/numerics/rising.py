@@ -8,6 +8,7 @@ from ebshrink.numerics.types import Array, Rows
 
 # Godfrey's coefficients for g = 7, which are good to about 1e-13.
 _G, _CONSTANT = 7.0, 0.99999999999980993
+_SHIFT = _G - 0.5
 _RESIDUES = np.array(
     [
         *(676.5203681218851, -1259.1392167224028, 771.32342877765313, -176.61502916214059),
@@ -36,20 +37,22 @@ class Rising:
     def log_excess(self, a: Array) -> Array:
         """log[Γ(a + n) / (Γ(a) aⁿ)], which tends to 0 as a grows."""
         a, n = self._pair(a)
-        ratio = _series(a + n, 1)[0] / _series(a, 1)[0]
-        return self._spread(_log_excess(a, n, np.log1p(n / (a + (_G - 0.5))), ratio), n)
+        end = a + n
+        ratio = _series(end) / _series(a)
+        return self._spread(_log_excess(a, n, end, np.log1p(n / (a + _SHIFT)), ratio), n)
 
     def expansion(self, a: Array) -> tuple[Array, Array, Array]:
         """That, with a·d/da and −a²·d²/da² of log[Γ(a + n) / Γ(a)], which both tend to n."""
         a, n = self._pair(a)
-        (start, start_slope, start_bend), (end, end_slope, end_bend) = _log_slopes(a), _log_slopes(a + n)
-        near = 1 / (a + (_G - 0.5))
+        end = a + n
+        (at_start, start_slope, start_bend), (at_end, end_slope, end_bend) = _log_slopes(a), _log_slopes(end)
+        near = 1 / (a + _SHIFT)
         growth = n * near
         log_growth, far = np.log1p(growth), near / (1 + growth)
         gap = growth * far
         first = a * (log_growth + _G * gap + (start_slope - end_slope))
         second = a * a * (gap * (1 + _G * (near + far)) + (start_bend - end_bend))
-        value = _log_excess(a, n, log_growth, end / start)
+        value = _log_excess(a, n, end, log_growth, at_end / at_start)
         return self._spread(value, n), self._spread(first, n), self._spread(second, n)
 
     def _pair(self, a: Array) -> tuple[Array, Array]:
@@ -70,26 +73,31 @@ class Rising:
         return distinct, np.array([place + at * width for at, (_, place) in enumerate(rows)]).reshape(self._n.shape)
 
 
-def _log_excess(a: Array, n: Array, log_growth: Array, series_ratio: Array) -> Array:
-    powers: Array = (a - 0.5) * log_growth + n * (np.log1p((n + (_G - 0.5)) / a) - 1)
+def _log_excess(a: Array, n: Array, end: Array, log_growth: Array, series_ratio: Array) -> Array:
+    powers: Array = (end - 0.5) * log_growth + n * (np.log1p(_SHIFT / a) - 1)
     return powers + np.log(series_ratio)
+
+
+def _series(z: Array) -> Array:
+    """A(z)."""
+    return _sums(z, 1).reshape(z.shape) + _CONSTANT
 
 
 def _log_slopes(z: Array) -> tuple[Array, Array, Array]:
     """A, the negative of the first derivative of log A, and the second."""
-    value, squares, cubes = _series(z, 3)
-    slope = squares / value
-    return value, slope, 2 * cubes / value - slope * slope
+    sums = _sums(z, 3).reshape(3, *z.shape)
+    value = sums[0] + _CONSTANT
+    slope = sums[1] / value
+    return value, slope, 2 * sums[2] / value - slope * slope
 
 
-def _series(z: Array, powers: int) -> Array:
-    """A(z), and then Σ cₖ/(z + k)ʲ for j from 2 up to `powers`."""
-    flat, sums = z.ravel(), np.empty((powers, z.size))
-    for start in range(0, z.size, _CACHEFUL):
-        cells = slice(start, start + _CACHEFUL)
-        terms = reciprocals = np.reciprocal(flat[cells] + _POLES)
-        for power in range(powers):
-            terms = terms * reciprocals if power else terms
-            _RESIDUES.dot(terms, out=sums[power, cells])
-    sums[0] += _CONSTANT
-    return sums.reshape(powers, *z.shape)
+def _sums(z: Array, powers: int) -> Array:
+    """Σ cₖ/(z + k)ʲ for each j up to `powers`, in a row for each."""
+    flat = z.ravel()
+    if len(flat) > _CACHEFUL:
+        return np.hstack([_sums(flat[at : at + _CACHEFUL], powers) for at in range(0, len(flat), _CACHEFUL)])
+    terms = np.empty((powers, len(_POLES), len(flat)))
+    reciprocals = np.reciprocal(flat + _POLES, out=terms[0])
+    for power in range(1, powers):
+        np.multiply(terms[power - 1], reciprocals, out=terms[power])
+    return _RESIDUES @ terms

@@ -77,9 +77,11 @@ def build_table(reduced: Reduced, placements: Sequence[Placement], scores: Seque
     if "observed_lower" in results and np.isnan(columns["observed_lower"]).all():
         del results["observed_lower"], results["observed_upper"]
     results["note"] = _notes(reduced, placements)
-    names = label_names(list(reduced.labels.columns), results)
-    labels = {name: cells for name, (_, cells) in zip(names, reduced.labels.items(), strict=True)}
-    return pd.DataFrame(labels | {name: results[name] for name in GLOSSARY if name in results})
+    labels = dict(reduced.labels.items())
+    table = dict(zip(label_names(list(labels), results), labels.values(), strict=True))
+    table |= {name: results[name] for name in GLOSSARY if name in results}
+    # Column by column, since pandas' own copy would also merge them into blocks.
+    return pd.DataFrame({name: cells.copy() for name, cells in table.items()}, reduced.labels.index, copy=False)
 
 
 def build_effects(fits: Sequence[StratumFit], by: tuple[str, ...], level: float) -> pd.DataFrame:
@@ -145,9 +147,9 @@ def _notes(reduced: Reduced, placements: Sequence[Placement]) -> "pd.Series[str]
         for remark, applies in found.items():
             if applies.any():
                 remarks.setdefault(remark, np.zeros(len(reduced.labels), dtype=bool))[placement.rows] = applies
-    notes = reduced.group_notes.copy()
+    notes = reduced.group_notes
     for remark, applies in remarks.items():
-        notes[applies] = (notes[applies] + "; " + remark).str.removeprefix("; ")
+        notes = notes.mask(applies, (notes[applies] + "; " + remark).str.removeprefix("; "))
     return notes
 
 

@@ -144,15 +144,18 @@ class Target:
 
     def covariates(self, reduced: Reduced) -> Array:
         """The covariates as `given`, each held within any fences."""
-        low, high = np.reshape([slope.fences or (-np.inf, np.inf) for slope in self.slopes], (-1, 2)).T
         values = self.given(reduced)
-        return np.clip(values, low, high, out=values)
+        for column, slope in zip(values.T, self.slopes, strict=True):
+            if slope.fences:
+                column.clip(*slope.fences, out=column)
+        return values
 
     def design(self, reduced: Reduced) -> Array:
         """A column for each of the `terms`. A group that lacks a covariate has 0 for it."""
         indicators = [factor.indicators(reduced.levels[factor.column]) for factor in self.factors]
-        numbers = np.nan_to_num(self.covariates(reduced), copy=False)
-        return np.column_stack([np.ones(len(reduced.labels)), numbers, *indicators])
+        numbers = self.covariates(reduced)
+        numbers[np.isnan(numbers)] = 0
+        return np.concatenate([np.ones((len(numbers), 1)), numbers, *indicators], axis=1)
 
     def check_independent(self, columns: Array) -> None:
         """Refuse a term that the earlier ones determine. Too few groups for the terms is the method's to report."""

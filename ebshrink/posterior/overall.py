@@ -125,7 +125,7 @@ def overall(
     own_scale = groups.has_prior and groups.named_target is None and groups.stratum.scale.stabiliser == "identity"
     shares = _population_weights(groups, used)
     placed = used & ~np.isnan(scores["target"])
-    between_targets = float(np.cov(scores["target"][placed], aweights=shares[placed], ddof=0)) if own_scale else 0.0
+    between_targets = _variance(scores["target"][placed], shares[placed]) if own_scale else 0.0
     if own_scale and tau2 is not None:
         total = tau2 + between_targets
     else:
@@ -138,7 +138,7 @@ def overall(
         kept = _without_dominant(values, scores["sd"][used])
         shares = shares * kept
         dominant = tuple(np.flatnonzero(used)[kept < 1].tolist())
-    mean = float(np.average(values, weights=shares))
+    mean = _mean(values, shares)
     variance = float(variances.min() / weights.sum())
     if tests is not None:  # arms that share a control of about their size have noises that correlate by ½
         arms = np.bincount(tests)
@@ -176,6 +176,14 @@ def overall(
     )
 
 
+def _mean(values: Array, weights: Array) -> float:
+    return float(weights @ values / weights.sum())
+
+
+def _variance(values: Array, weights: Array) -> float:
+    return _mean((values - _mean(values, weights)) ** 2, weights)
+
+
 def _population_weights(groups: GroupPosteriors, used: Mask) -> Array:
     """Each used group's weight in the mean of the population of parents, so that a large family does not outvote them.
 
@@ -209,8 +217,8 @@ def _error_of_trend(posterior_variance: float, mean: float, sizes: Array, values
     x = np.log(sizes[known])
     values = values[known]
     weights = 1 / variances[known]
-    x -= np.average(x, weights=weights)
-    efficient = np.average(values, weights=weights)
+    x -= _mean(x, weights)
+    efficient = _mean(values, weights)
     unshrunk = efficient + x.mean() * (weights * x @ values) / (weights @ x**2)
     return float(min((mean - efficient) ** 2, posterior_variance) + (mean - unshrunk) ** 2)
 
@@ -243,7 +251,7 @@ def heterogeneity(raw: Array, variances: Array, tau2: float) -> Heterogeneity:
     freedom = len(raw) - 1
     least = variances.min()
     weights = least / variances
-    q = float(weights @ (raw - np.average(raw, weights=weights)) ** 2 / least)
+    q = float(weights @ (raw - _mean(raw, weights)) ** 2 / least)
     others = weights.sum() - weights
     others[weights.argmax()] = np.delete(weights, weights.argmax()).sum()  # which would cancel if one group dominates
     typical = least * freedom * weights.sum() / (weights @ others)

@@ -4,18 +4,23 @@ A `Mixture` is one set of components, and a `Prior` is a weighted blend of mixtu
 finite mixture of all their components.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ebshrink.likelihoods.base import Update
+from ebshrink.likelihoods.base import Likelihood, Update
 from ebshrink.likelihoods.normal import NO_INFORMATION
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.distributions import FINE, ORDINARY, Precision, StudentT
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.types import Array, Index
 from ebshrink.priors.rule import Components, Point, Rule
+
+_FEW_CELLS = 4000  # components × groups, up to which a call of the likelihood costs more than its arithmetic
 
 
 class Placed(NamedTuple):
@@ -53,14 +58,18 @@ class Mixture:
     def place(self, sample: Sample) -> Placed:
         """A group's spread factor stretches the whole mixture: the spreads, and the offsets by its square root."""
         target, factors = sample.centres(self.coefficients), sample.spread_factors(self.spread_slopes)
-        offsets = self.offsets[:, None]
-        centres = target + (offsets * np.sqrt(factors) if offsets.any() else offsets)
-        equally_wide = len(offsets) == len(self.spreads) and (self.spreads == self.spreads[0]).all()  # as on a lattice
-        return Placed(target, centres, sample.widened(self.spreads[: 1 if equally_wide else None, None] * factors))
+        offsets, spreads = self.offsets[:, None], self.spreads[:, None]
+        centres = target + (offsets * np.sqrt(factors) if np.count_nonzero(offsets) else offsets)
+        equally_wide = len(offsets) == len(spreads) and not np.count_nonzero(spreads - spreads[0])  # as on a lattice
+        return Placed(target, centres, sample.widened((spreads[:1] if equally_wide else spreads) * factors))
 
-    def weighed(self, sample: Sample, placed: Placed) -> Weighed:
-        """Each component's chance of having produced each group."""
-        log_densities = sample.likelihood.log_marginal(placed.centres, placed.spreads)
+    def given(self, sample: Sample) -> Weighed:
+        """The mixture on its own, once each group's data are seen."""
+        placed = self.place(sample)
+        return self.weighed(sample, placed, sample.likelihood.log_marginal(placed.centres, placed.spreads))
+
+    def weighed(self, sample: Sample, placed: Placed, log_densities: Array) -> Weighed:
+        """Each component's chance of having produced each group, from the `log_densities` of its data under each."""
         weights, log_density = normalise(np.log(self.weights)[:, None] + log_densities)
         return Weighed(weights, log_density, log_density)
 
@@ -74,7 +83,7 @@ class Mixture:
         A narrow component is placed by its members, so no worse than by this one alone.
         """
         passed_on = shrinkage**2 * (sample.centre_variances(self.covariance) + self.offset_variances[:, None])
-        np.minimum(passed_on, sample.likelihood.linked().variance, out=passed_on)
+        np.minimum(passed_on, sample.link_noise, out=passed_on)
         return known + passed_on * slopes**2
 
     def coefficient_posterior(self) -> tuple[Array, Array]:
@@ -105,12 +114,11 @@ class Nodes(Mixture):
 
     noise: Array = field(default_factory=lambda: np.ones(1))  # σ² over the pooled σ²; it scales every variance
 
-    def weighed(self, sample: Sample, placed: Placed) -> Weighed:
+    def weighed(self, sample: Sample, placed: Placed, log_densities: Array) -> Weighed:
         """The score is the mean log density, since every node will shrink the group and not just the widest."""
         _, centres, spreads = placed
-        log_densities = sample.likelihood.log_marginal(centres, spreads)
         log_score = self.weights @ log_densities
-        if (self.noise != 1).any():
+        if np.count_nonzero(self.noise - 1):
             variances = self.noise[:, None] * (np.minimum(sample.normal.variance, NO_INFORMATION) + spreads)
             log_densities = -0.5 * ((sample.normal.x - centres) ** 2 / variances + np.log(2 * np.pi * variances))
         return Weighed(self.weights[:, None], normalise(np.log(self.weights)[:, None] + log_densities)[1], log_score)
@@ -165,43 +173,34 @@ class Prior(Rule):
         return FINE if all(isinstance(mixture, Nodes) for mixture, _ in self.for_intervals) else ORDINARY
 
     def apply(self, sample: Sample) -> tuple[Point, Components]:
-        point, updated, estimating = self._estimated(sample)
-        for mixture, _ in self.for_intervals:
-            if id(mixture) not in updated:  # some serve in both
-                updated[id(mixture)] = _update(mixture, sample, competes=len(self.for_intervals) > 1)
-        bounding = _blended(self.for_intervals, updated, sample) if self.for_estimates else estimating
+        (first, _), *others = self.for_intervals
+        if isinstance(first, Nodes) and self.for_estimates and not others:  # which need no densities to be weighted
+            point = Prior.point(self, sample)
+            bounding = [(first.weights[:, None], sample.likelihood.update(*first.place(sample)[1:]))]
+        else:
+            updated = _updated((*self.for_estimates, *self.for_intervals), sample)
+            bounding = _blended(self.for_intervals, updated, sample)
+            estimating = _blended(self.for_estimates, updated, sample) if self.for_estimates else bounding
+            point = _point(self.for_estimates or self.for_intervals, updated, estimating, sample)
         parts = [
-            (weights, update.mean, np.broadcast_to(mixture.posterior_variances(sample, *update[1:]), update.mean.shape))
+            (weights, update.mean, mixture.posterior_variances(sample, *update[1:]))
             for (mixture, _), (weights, update) in zip(self.for_intervals, bounding, strict=True)
         ]
-        return point, Components(*map(_joined, zip(*parts, strict=True)))
+        return point, Components(*_stacked(parts, _rows(self.for_intervals), len(sample)))
 
     def point(self, sample: Sample) -> Point:
-        return self._estimated(sample)[0]
-
-    def _estimated(self, sample: Sample) -> tuple[Point, dict[int, "_Updated"], list[tuple[Array, Update]]]:
-        """The point, with the posteriors of the mixtures behind it: each alone, and then blended."""
-        for_estimates = self.for_estimates or self.for_intervals
-        updated = {id(mixture): _update(mixture, sample, competes=True) for mixture, _ in for_estimates}
-        estimating = _blended(for_estimates, updated, sample)
-        target, shrinkage, estimate = np.zeros((3, len(sample)))
-        for (mixture, share), (weights, update) in zip(for_estimates, estimating, strict=True):
-            targets = sample.likelihood.mean_at(sample.centres(mixture.coefficients))
-            target += share * (mixture.weights @ targets if len(targets) > 1 else targets[0])
-            shrinkage += np.einsum("kd,kd->d", weights, update.shrinkage)
-            estimate += np.einsum("kd,kd->d", weights, update.mean)
-        log_densities = [np.log(share) + updated[id(mixture)].weighed.log_density for mixture, share in for_estimates]
-        point = Point(target, np.minimum(shrinkage, 1), estimate, normalise(np.array(log_densities))[1])
-        return point, updated, estimating
+        blend = self.for_estimates or self.for_intervals
+        updated = _updated(blend, sample)
+        return _point(blend, updated, _blended(blend, updated, sample), sample)
 
     def before_data(self, sample: Sample) -> Components:
-        parts, ones = [], np.ones(len(sample))
-        for mixture, share in self.for_estimates or self.for_intervals:
+        blend, parts = self.for_estimates or self.for_intervals, []
+        for mixture, share in blend:
             _, centres, spreads = mixture.place(sample)
             variances = spreads / sample.likelihood.spread_at(centres, np.ones(()))
             variances = variances + sample.centre_variances(mixture.covariance) + mixture.offset_variances[:, None]
-            parts.append(np.broadcast_arrays(share * mixture.weights[:, None] * ones, centres, variances))
-        return Components(*map(_joined, zip(*parts, strict=True)))
+            parts.append((share * mixture.weights[:, None], centres, variances))
+        return Components(*_stacked(parts, _rows(blend), len(sample)))
 
     def mean_target_variance(self, sample: Sample) -> float:
         """The variance on the link scale of the groups' average target, within each part of the blend."""
@@ -233,18 +232,36 @@ def pooled_coefficients(*blend: Part, terms: int | None = None) -> tuple[Array, 
 
 
 class _Updated(NamedTuple):
+    target: Array
     weighed: Weighed
     components: Update
 
 
-def _update(mixture: Mixture, sample: Sample, *, competes: bool) -> _Updated:
-    """Nodes keep their weights, so their densities are spared unless they compete for the groups."""
-    placed = mixture.place(sample)
-    if isinstance(mixture, Nodes) and not competes:
-        weighed = Weighed(mixture.weights[:, None], np.full(len(sample), np.nan), np.zeros(len(sample)))
-    else:
-        weighed = mixture.weighed(sample, placed)
-    return _Updated(weighed, sample.likelihood.update(placed.centres, placed.spreads))
+def _updated(blend: Blend, sample: Sample) -> dict[int, _Updated]:
+    """Each mixture's posterior on its own, under its `id`, since one may be in the blend twice."""
+    blend = tuple({id(part.mixture): part for part in blend}.values())
+    placed = [mixture.place(sample) for mixture, _ in blend]
+    results = _conjugate_updates(sample.likelihood, [each[1:] for each in placed], _rows(blend), len(sample))
+    return {
+        id(mixture): _Updated(own.target, mixture.weighed(sample, own, log_densities), update)
+        for (mixture, _), own, (log_densities, update) in zip(blend, placed, results, strict=True)
+    }
+
+
+def _conjugate_updates(
+    data: Likelihood, placed: Sequence[tuple[Array, Array]], rows: list[slice], groups: int
+) -> list[tuple[Array, Update]]:
+    """The log densities and the posteriors under each mixture's centres and spreads.
+
+    Many groups take the mixtures one by one, so that a centre or a spread that they all share is worked on once.
+    """
+    if rows[-1].stop * groups > _FEW_CELLS:
+        return [(data.log_marginal(*each), data.update(*each)) for each in placed]
+    centres, spreads = _stacked(placed, rows, groups)
+    log_densities = data.log_marginal(centres, spreads)
+    mean, variance, shrinkage, slope = data.update(centres, spreads)
+    slopes = slope + np.zeros(mean.shape)
+    return [(log_densities[own], Update(mean[own], variance[own], shrinkage[own], slopes[own])) for own in rows]
 
 
 def _blended(blend: Blend, updated: dict[int, _Updated], sample: Sample) -> list[tuple[Array, Update]]:
@@ -256,5 +273,30 @@ def _blended(blend: Blend, updated: dict[int, _Updated], sample: Sample) -> list
     return [(part.weighed.weights * share, part.components) for part, share in zip(parts, shares, strict=True)]
 
 
-def _joined(arrays: tuple[Array, ...]) -> Array:
-    return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+def _point(blend: Blend, updated: dict[int, _Updated], blended: list[tuple[Array, Update]], sample: Sample) -> Point:
+    """What the blend reports, from its mixtures' posteriors: each alone, and then blended."""
+    target, shrinkage, estimate = np.zeros((3, len(sample)))
+    log_densities = np.empty((len(blend), len(sample)))
+    for (mixture, share), (weights, update), log_density in zip(blend, blended, log_densities, strict=True):
+        alone = updated[id(mixture)]
+        targets = sample.likelihood.mean_at(alone.target)
+        target += share * (mixture.weights @ targets if len(targets) > 1 else targets[0])
+        shrinkage += np.einsum("kd,kd->d", weights, update.shrinkage)
+        estimate += np.einsum("kd,kd->d", weights, update.mean)
+        np.add(math.log(share), alone.weighed.log_density, out=log_density)
+    return Point(target, np.minimum(shrinkage, 1), estimate, normalise(log_densities)[1])
+
+
+def _rows(blend: Blend) -> list[slice]:
+    """Where each mixture's components lie among all of the blend's."""
+    ends = accumulate((len(mixture.weights) for mixture, _ in blend), initial=0)
+    return [slice(start, end) for start, end in pairwise(ends)]
+
+
+def _stacked(parts: Sequence[Sequence[Array]], rows: list[slice], groups: int) -> list[Array]:
+    """Each of the mixtures' arrays, as one of components × groups."""
+    wholes = [np.empty((rows[-1].stop, groups)) for _ in parts[0]]
+    for arrays, own in zip(parts, rows, strict=True):
+        for whole, array in zip(wholes, arrays, strict=True):
+            whole[own] = array
+    return wholes

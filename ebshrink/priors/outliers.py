@@ -127,8 +127,8 @@ class SkewDiscountedOutliers(Mixture):
         discount = _SKEWED_REACH**2 / 2 * (1 - sample.likelihood.symmetry) ** 2
         return cls(**vars(wide), discount=discount) if discount else wide
 
-    def weighed(self, sample: Sample, placed: Placed) -> Weighed:
-        data, plain = sample.likelihood, super().weighed(sample, placed)
+    def weighed(self, sample: Sample, placed: Placed, log_densities: Array) -> Weighed:
+        data, plain = sample.likelihood, super().weighed(sample, placed, log_densities)
         distance = np.minimum(np.abs(data.unshrunk()[0] - placed.target[0]) / data.raw_se() / _PLAINLY_FAR, 5)
         discounts = self.discount * np.exp(-(np.where(data.informative, distance, 0) ** 4))
         return plain._replace(log_score=plain.log_score - discounts)

@@ -31,8 +31,8 @@ class GuardedNet(Mixture):
 
     nearest: float = 0.0
 
-    def weighed(self, sample: Sample, placed: Placed) -> Weighed:
-        data, plain = sample.likelihood, super().weighed(sample, placed)
+    def weighed(self, sample: Sample, placed: Placed, log_densities: Array) -> Weighed:
+        data, plain = sample.likelihood, super().weighed(sample, placed, log_densities)
         own_variance = data.own_variance if isinstance(data, _WithOwnVariance) else np.nan
         far = data.z(placed.target[0]) ** 2 > self.nearest**2 * np.maximum(own_variance, 1)
         return plain._replace(log_score=np.where(far, plain.log_score, -np.inf))

@@ -167,7 +167,7 @@ def stack(blend: Shares, flat: Shape | None, outliers: Mixture, sample: Sample) 
     shapes = [shape for shape, _ in blend]
     shares = np.array([share for _, share in blend])
     of_blend = normalise(np.log(shares)[:, None] + [shape.held_out for shape in shapes])[1]
-    of_outliers = outliers.weighed(sample, outliers.place(sample)).log_density
+    of_outliers = outliers.given(sample).log_density
     log_densities = [of_outliers, of_blend, flat.held_out] if flat else [of_outliers, of_blend]
     densities, _ = normalise(np.array(log_densities))
     weights = best_weights(densities, sample.frequency, _PSEUDO_GROUPS[: len(densities)])

@@ -42,7 +42,7 @@ class PrecisionTrend:
     @classmethod
     def over(cls, sample: Sample, sizes: SizeRange | None) -> "PrecisionTrend":
         """The trend for these groups. Its `noisiest` is capped, so that a typo cannot widen its own group's prior."""
-        variance = sample.likelihood.linked().variance
+        variance = sample.link_noise
         usual = weighted_quantile(variance, 0.75, sample.frequency)
         return cls(sizes, float(min(variance.max(), _EXTREME_VARIANCE * usual)))
 
@@ -55,7 +55,7 @@ class PrecisionTrend:
             spread_columns[:, 0] = curve[:, 0]
             columns = np.column_stack([columns, curve]) if takes_curve(sample) else columns
         if self.noisiest:
-            spread_columns[:, 1] = np.log(np.minimum(sample.likelihood.linked().variance, self.noisiest))
+            spread_columns[:, 1] = np.log(np.minimum(sample.link_noise, self.noisiest))
         return replace(sample, columns=columns, spread_columns=spread_columns)
 
 
@@ -174,7 +174,7 @@ def _learn_slope(sample: Sample, centres: Array, spread: float, usual: SpreadSlo
         estimate = estimate + step / max(np.abs(step).max(), 1)
         if step @ gradient < 0.01:
             break
-    bread = np.linalg.pinv(observed)[1]
+    bread = np.linalg.lstsq(observed, [0.0, 1.0])[0]
     return SpreadSlope(
         slope=float(np.clip(estimate[1], -_STEEPEST_SLOPE, _STEEPEST_SLOPE)),
         sd=float(np.sqrt(np.linalg.inv(outer)[1, 1])),
