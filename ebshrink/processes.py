@@ -17,7 +17,6 @@ from contextvars import ContextVar
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ebshrink.numerics.blocks import serial_blas
 from ebshrink.progress import stage
 from ebshrink.settings import require
 
@@ -106,7 +105,6 @@ def sharing(jobs: int | None) -> Iterator[None]:
             _WORKERS.reset(token)
 
 
-@serial_blas()
 def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], label: str) -> list[Result]:
     """The results in order, as a stage of progress. They are the same wherever the work was done."""
     results: list[Result] = []
@@ -125,7 +123,6 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], label: str) -
     return results
 
 
-@serial_blas()
 def _run_batch(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     return list(map(work, tasks))
 

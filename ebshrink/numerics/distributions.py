@@ -293,8 +293,9 @@ def quantiles(
     sole = (counts.cumsum() - 1)[merged]
     weights[sole], means[sole], variances[sole] = 1, mean[merged], variance[merged]
 
-    of_one_chance = (counts, mean, variance, weights, *distribution.parameters(means, variances))
-    counts, mean, variance, *of_cells = (np.concatenate([each] * len(chances)) for each in of_one_chance)
+    counts = np.concatenate([counts] * len(chances))
+    of_one_chance = (mean, variance, weights, *distribution.parameters(means, variances))
+    mean, variance, *of_cells = (np.concatenate([each] * len(chances)) for each in of_one_chance)
     goal, slack = ndtri(chances).repeat(len(merged)), (precision.negligible * tails[:, None] / weights).ravel()
     # Cantelli's inequality brackets a quantile; the margin covers a t, whose variance exceeds its squared scale.
     reach = np.sqrt(variance) / tails.repeat(len(merged))

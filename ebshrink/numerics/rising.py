@@ -100,4 +100,5 @@ def _sums(z: Array, powers: int) -> Array:
     reciprocals = np.reciprocal(flat + _POLES, out=terms[0])
     for power in range(1, powers):
         np.multiply(terms[power - 1], reciprocals, out=terms[power])
-    return _RESIDUES @ terms
+    sums: Array = _RESIDUES @ terms
+    return sums

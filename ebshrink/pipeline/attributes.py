@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ebshrink.numerics.types import Array, Mask, Texts
+from ebshrink.numerics.types import Array, Mask
 from ebshrink.pipeline.target import Target
 from ebshrink.reduce.case_mix import CaseMix
 from ebshrink.reduce.periods import Calendar, read_periods
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.roles import Roles
-from ebshrink.tables.labels import as_text
+from ebshrink.tables.labels import as_text, coded_texts
 from ebshrink.terms.base import Attributes, Key
 
 
@@ -46,8 +46,8 @@ def with_map(groups: Attributes, part: Reduced) -> Attributes:
     """The attributes with their places. The model of the rows does without, since each group has its own level."""
     from ebshrink.terms.map import on_the_globe
 
-    degrees = part.numbers[part.roles.columns("latitude", "longitude")].to_numpy().T
-    return replace(groups, points=on_the_globe(*degrees) if len(degrees) else None, graph=part.graph)
+    degrees = [part.numbers[name].to_numpy() for name in part.roles.columns("latitude", "longitude")]
+    return replace(groups, points=on_the_globe(*degrees) if degrees else None, graph=part.graph)
 
 
 def sizes(part: Reduced) -> Array:
@@ -61,17 +61,13 @@ def row_attributes(mix: CaseMix, labels: pd.DataFrame) -> Attributes:
     rows = mix.rows
     levels = zip(mix.levels.items(), rows.codes.T, strict=True)
     keys = [Key(str(name), codes, texts.to_numpy(dtype=object)) for (name, texts), codes in levels]
-    first, *others = (_texts(column) for _, column in labels.items())
+    first, *others = (as_text(column).to_numpy(dtype=object) for _, column in labels.items())
     group = Key(":".join(map(str, labels)), rows.group, sum((":" + each for each in others), first))
     return Attributes((*keys, group), rows.numbers, np.ones(len(rows), dtype=bool))
 
 
 def _key(labels: pd.Series) -> Key:
     """Labels that read alike share a code."""
-    codes, distinct = pd.factorize(labels, use_na_sentinel=False)
-    merged, texts = pd.factorize(_texts(pd.Series(distinct)))
-    return Key(str(labels.name), merged[codes], texts)
-
-
-def _texts(labels: pd.Series) -> Texts:
-    return as_text(labels).to_numpy(dtype=object)
+    codes, texts = coded_texts(labels)
+    merged, distinct = pd.factorize(texts)
+    return Key(str(labels.name), merged[codes], distinct)

@@ -8,7 +8,7 @@ import pandas as pd
 from ebshrink.errors import InputError
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.pipeline.fitting import fit_stratum
-from ebshrink.pipeline.pooling import pool, pooled_value
+from ebshrink.pipeline.pooling import Scored, pool, pooled_value
 from ebshrink.pipeline.strata import Subtable, split
 from ebshrink.processes import run_all
 from ebshrink.reduce.reduced import Reduced
@@ -42,7 +42,7 @@ def _without(stratum: Subtable, group: int, settings: Settings) -> list[float]:
         fit = fit_stratum(stratum._replace(part=rest), settings)
     except InputError:  # too few groups are left, or a covariate no longer varies
         return [np.nan] * len(_COLUMNS)
-    pooled = pool(fit, fit.columns(settings.level, admit_infinite_sd=False), settings).overall
+    pooled = pool(Scored(fit, fit.columns(settings.level, admit_infinite_sd=False)), settings).overall
     if pooled is None:
         return [np.nan] * len(_COLUMNS)
     value = pooled_value(fit, pooled.estimate, pooled.se, pooled.limits)

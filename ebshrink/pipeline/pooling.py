@@ -1,6 +1,7 @@
 """What a stratum's groups say together, as a meta-analysis reports it: the pooled value, and that of subgroups."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,18 +27,26 @@ class Scored(NamedTuple):
 
     fit: StratumFit
     scores: Scores
-    tau2: float | None
-    prior: dict[str, float] | None
-    overall: Overall | None
+    tau2: float | None = None  # these three come from `pool`
+    prior: dict[str, float] | None = None
+    overall: Overall | None = None
 
 
-def pool(fit: StratumFit, scores: Scores, settings: Settings) -> Scored:
-    """The fit with the spread and the mean of its true values."""
+def pool(scored: Scored, settings: Settings) -> Scored:
+    """The fit with the spread and the mean of its true values, unless it has them already."""
+    if scored.overall:
+        return scored
+    fit, scores = scored.fit, scored.scores
     tau2, prior = prior_variance(fit, fit.result, scores)
     tests = tests_of(fit.part)
-    places = periods_of(fit)[1]
+    calendar, places = periods_of(fit)
     adaptive = METHODS[settings.method].adaptive
     pooled = overall(fit, fit.result, scores, tau2, settings.level, tests=tests, places=places, t_intervals=adaptive)
+    if pooled and fit.observed.informative.sum() > 1:  # a lone group's own value may not be stored
+        stratum = replace(fit.stratum, overall=(pooled.estimate, pooled.se))
+        if pooled.periods:
+            stratum = replace(stratum, period_means=pooled.periods, calendar=calendar)
+        fit = replace(fit, stratum=stratum)
     return Scored(fit, scores, tau2, prior, pooled)
 
 

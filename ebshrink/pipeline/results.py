@@ -1,7 +1,7 @@
 """A whole fit, from reduced data to the table and the summary, and what else can be read off it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -23,7 +23,7 @@ from ebshrink.pipeline.outcomes import (
     without_outcome,
 )
 from ebshrink.pipeline.pooling import Scored, pool
-from ebshrink.pipeline.scoring import decide, describe_references, losses, periods_of, score, with_peers
+from ebshrink.pipeline.scoring import decide, describe_references, losses, score, with_peers
 from ebshrink.pipeline.strata import Subtable, select
 from ebshrink.pipeline.stratum import gathered
 from ebshrink.pipeline.summary import summarise
@@ -42,11 +42,12 @@ class Results:
     table: pd.DataFrame
     reduced: Reduced
     settings: Settings
-    scored: Sequence[Scored]
+    tabled: Sequence[Scored]  # each stratum, worked out only as far as the table needs
     file_format: FileFormat
     source: str | None  # the path that was read; None for a frame
 
     @classmethod
+    @serial_blas()
     def of(cls, reduced: Reduced, settings: Settings, file_format: FileFormat, source: str | None) -> Self:
         """Fit, score and summarise."""
         reduced = each_outcome(lambda part: with_periods(part, settings), completed(reduced))
@@ -69,6 +70,12 @@ class Results:
         reduced = without_outcome(select(self.reduced, rows))
         settings = self.settings.of_outcome(name)
         return Results(table, reduced, settings, scored, self.file_format, self.source)
+
+    @cached_property
+    def scored(self) -> list[Scored]:
+        """Each stratum with its scores, and the spread and the mean of its true values."""
+        with serial_blas():
+            return [pool(each, self.settings) for each in self.tabled]
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -184,19 +191,17 @@ class Results:
         return gathered(self.fits, parts)
 
 
+@serial_blas()  # a worker's own
 def _fit_and_score(subtable: Subtable, settings: Settings) -> Scored:
     return _score(fit_stratum(subtable, settings), settings)
 
 
-@serial_blas()
 def _score(fit: StratumFit, settings: Settings) -> Scored:
-    scored = pool(fit, score(fit, settings), settings)
-    pooled, scores = scored.overall, scored.scores
-    if pooled and fit.observed.informative.sum() > 1:  # a lone group's own value may not be stored
-        stratum = replace(fit.stratum, overall=(pooled.estimate, pooled.se))
-        if pooled.periods:
-            stratum = replace(stratum, period_means=pooled.periods, calendar=periods_of(fit)[0])
-        fit = replace(fit, stratum=stratum)
+    scored = Scored(fit, score(fit, settings))
+    if not (settings.fdr or settings.loss):
+        return scored
+    scored = pool(scored, settings)  # both may compare the groups with their mean
+    fit, scores = scored.fit, scored.scores
     if settings.fdr:
         fit = with_peers(fit)
         scores = scores | decide(fit, scores, settings)

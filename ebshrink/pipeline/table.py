@@ -77,9 +77,9 @@ def build_table(reduced: Reduced, placements: Sequence[Placement], scores: Seque
     if "observed_lower" in results and np.isnan(columns["observed_lower"]).all():
         del results["observed_lower"], results["observed_upper"]
     results["note"] = _notes(reduced, placements)
-    labels = dict(reduced.labels.items())
-    table = dict(zip(label_names(list(labels), results), labels.values(), strict=True))
-    table |= {name: results[name] for name in GLOSSARY if name in results}
+    names = label_names(reduced.labels.columns.tolist(), results)
+    labels = {name: cells for name, (_, cells) in zip(names, reduced.labels.items(), strict=True)}
+    table = labels | {name: results[name] for name in GLOSSARY if name in results}
     # Column by column, since pandas' own copy would also merge them into blocks.
     return pd.DataFrame({name: cells.copy() for name, cells in table.items()}, reduced.labels.index, copy=False)
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -69,12 +70,13 @@ class ColumnSample:
     @cached_property
     def _thinned(self) -> pd.Series:
         size = len(self.series)
-        return self.series.iloc[np.unique((_SPREAD * size).astype(np.intp)) if size > len(_SPREAD) else slice(None)]
+        return self.series.iloc[np.unique((_SPREAD * size).astype(np.intp))] if size > len(_SPREAD) else self.series
 
     @cached_property
     def cells(self) -> Counter[object]:
         """The cells that are not empty, from all along the sample."""
-        counts = Counter(cell if cell.__hash__ else str(cell) for cell in self._thinned.dropna().tolist())
+        present = compress(self._thinned.tolist(), ~self._thinned.array.isna())
+        counts = Counter(cell if cell.__hash__ else str(cell) for cell in present)
         return Counter({cell: n for cell, n in counts.items() if not (isinstance(cell, str) and fits(MISSING, cell))})
 
     @cached_property

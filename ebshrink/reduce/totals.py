@@ -35,7 +35,7 @@ def find_totals(aggregates: Aggregates, plan: ScanPlan) -> tuple[Mask, Mask]:
     keys = {name: aggregates.keys[name] for name in (*plan.labels, *plan.phases)}
     exact = {name: is_total_word(key) for name, key in keys.items()}
     worded = {name: exact[name] | contains(key, f"{_MENTION}|{DECLARED_TOTAL_PATTERN}") for name, key in keys.items()}
-    blank = {name: key.isna().to_numpy() for name, key in keys.items()}
+    blank = {name: np.asarray(key.array.isna()) for name, key in keys.items()}
     group = [*roles.group, *plan.own_labels[:1]]
     naming = [*roles.label_columns, *plan.own_labels[:1]]
     named = any_of(worded[name] for name in naming)

@@ -53,7 +53,7 @@ def _harmed(view: View) -> Mask:
         scored = [
             each._replace(scores={k: v for k, v in each.scores.items() if k != "verdict"}) for each in results.scored
         ]
-        view = View(replace(results, settings=replace(results.settings, threshold=None), scored=scored))
+        view = View(replace(results, settings=replace(results.settings, threshold=None), tabled=scored))
     return np.asarray(view.side == -view.sign)
 
 

@@ -146,6 +146,8 @@ class Aggregates:
 def key_codes(keys: list[pd.Series]) -> Codes:
     """Number the distinct combinations of keys in order of first appearance. Null is a key like any other."""
     first = keys[0]
+    if len(first) < 2:
+        return np.arange(len(first))
     if isinstance(first.dtype, np.dtype) and first.dtype.kind in "iu":
         values = first.to_numpy()
         if (values[1:] > values[:-1]).all():

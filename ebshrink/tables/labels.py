@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from ebshrink.numerics.types import Array, Mask
+from ebshrink.numerics.types import Array, Mask, Texts
 from ebshrink.tables.aggregates import Codes
 from ebshrink.tables.formulas import GUARDED
 from ebshrink.tables.notation import PLAIN, fits
@@ -41,10 +41,16 @@ def _level_text(cell: object) -> str:
 
 def as_text(series: pd.Series) -> "pd.Series[str]":
     """Text that is the same for the same level, from any source: 1, 1.0 and "1.0" are all "1". Null is ""."""
-    codes, distinct = pd.factorize(series)
-    written = str if pd.api.types.is_integer_dtype(distinct.dtype) else _level_text  # the first is much quicker
-    texts = np.array([*map(written, distinct.tolist()), ""], dtype=object)
+    codes, texts = coded_texts(series)
     return pd.Series(texts[codes], index=series.index, name=series.name, dtype=str)
+
+
+def coded_texts(series: pd.Series) -> tuple[Codes, Texts]:
+    """A code for each distinct cell, in order of first appearance, and the text of each code."""
+    codes, distinct = pd.factorize(series, use_na_sentinel=False)
+    written = str if pd.api.types.is_integer_dtype(distinct.dtype) else _level_text  # the first is much quicker
+    cells = zip(distinct.tolist(), distinct.isna().tolist(), strict=True)
+    return codes, np.array(["" if is_null else written(cell) for cell, is_null in cells], dtype=object)
 
 
 def tidy_text(text: str, *, guarded: bool) -> str:
