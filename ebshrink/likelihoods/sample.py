@@ -172,8 +172,15 @@ class Sample(PerGroup):
     def distinct(self) -> tuple["Sample", Index]:
         """One row for each set of identical groups, and where each group went."""
         repeats = self.likelihood.repeats()
-        own_priors = self.added_variance is not None or self.unplaced is not None or self.informed
-        if len(self) < _FEWEST_TO_MATCH or not repeats or own_priors:
+        own_parts = (self.added_variance, self.confounded_variance, self.unplaced, self.informed)
+        if len(self) < _FEWEST_TO_MATCH or not repeats or any(each is not None for each in own_parts):
             return self, slice(None)
         first, place = match([*repeats, self.base, *self.columns.T[1:], np.nan_to_num(self.size)])
         return replace(self[first], frequency=np.bincount(place, self.frequency).astype(np.float64)), place
+
+    def distinct_about(self, values: Array) -> tuple["Sample", Array, Index]:
+        """As `distinct`, with each row's value. Groups are worked out apart unless they all have the same one."""
+        if not (values == values.flat[0]).all():
+            return self, np.broadcast_to(values, len(self)), slice(None)
+        sample, place = self.distinct
+        return sample, np.full(len(sample), values.flat[0]), place

@@ -7,13 +7,13 @@ from scipy.special import ndtr
 
 from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.models.controls import Controls
-from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.codes import first_rows
 from ebshrink.numerics.distributions import moments
 from ebshrink.numerics.search import normal_rule
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.posterior.groups import GroupPosteriors, Scores
 from ebshrink.posterior.joint import Joint, Sampler
+from ebshrink.priors.rule import Components
 from ebshrink.settings import Settings
 
 _NODES, _WEIGHTS = normal_rule(11)
@@ -28,27 +28,26 @@ def expected_loss(groups: GroupPosteriors, scores: Scores, reference: Array, sig
     posterior, scale = groups.posterior, groups.stratum.scale
     distribution = posterior.distribution
     shown = TRANSFORMS[groups.groups.transform].inverse
-    working = scale.working(reference)
     side = 0 if sign > 0 else 1  # a loss lies below the reference, or above it
-    every = np.arange(len(reference))
 
-    def integrate(rows: slice) -> list[Array]:
-        weights, means, variances = components = posterior.components(every[rows])
+    def integrate(components: Components, values: Array) -> list[Array]:
+        weights, means, variances = components
+        working = scale.working(values)
         parameters = distribution.parameters(means, variances)
         if groups.groups.transform == scale.stabiliser == "identity":
-            losses = scale.unit * distribution.shortfalls(working[rows], *parameters)[side]
+            losses = scale.unit * distribution.shortfalls(working, *parameters)[side]
         else:  # over the quantiles of the losing tail
-            tail = distribution.tails(working[rows], *parameters)[side]
+            tail = distribution.tails(working, *parameters)[side]
             mean, within, between = moments(*components)
             losses = np.zeros(means.shape)
             reach = _REACH * np.sqrt(within + between)
             for share, weight in zip(ndtr(_NODES), _WEIGHTS, strict=True):
                 gaps = sign * (distribution.quantile(np.maximum(tail * share, 1e-300), *parameters) - means)
-                values = shown(scale.value(np.clip(means + gaps, mean - reach, mean + reach)))
-                losses += weight * tail * np.maximum(sign * (shown(reference[rows]) - values), 0)
+                truths = shown(scale.value(np.clip(means + gaps, mean - reach, mean + reach)))
+                losses += weight * tail * np.maximum(sign * (shown(values) - truths), 0)
         return [np.maximum(np.einsum("kd,kd->d", weights, losses), 0)]
 
-    losses = in_blocks(integrate, len(reference), max(posterior.rule.width, 4))[0]
+    losses = posterior.about(reference, integrate)[0]
     exact = np.maximum(sign * (shown(reference) - shown(scores["raw"])), 0)
     return np.where(scores["sd"] == 0, exact, np.where(np.isnan(scores["sd"]), np.nan, losses))
 

@@ -1,5 +1,6 @@
 """What is believed about each group after seeing its data: a finite mixture, summarised a block at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -111,16 +112,19 @@ class Posterior:
 
         Each is summed from its own side, so that tiny ones keep their digits.
         """
-        sample, place = (self.sample, slice(None)) if values.ndim else self.sample.distinct
         distribution = self.distribution
-        values = np.broadcast_to(values, len(sample))
 
-        def sum_tails(rows: slice) -> list[Array]:
-            weights, means, variances = self._apply(sample[rows])[1]
-            sides = distribution.tails(values[rows], *distribution.parameters(means, variances))
-            return [np.clip(np.einsum("kd,kd->d", weights, side), 0, 1) for side in sides]
+        def sum_tails(components: Components, at: Array) -> list[Array]:
+            sides = distribution.tails(at, *distribution.parameters(components.means, components.variances))
+            return [np.clip(np.einsum("kd,kd->d", components.weights, side), 0, 1) for side in sides]
 
-        return [column[place] for column in in_blocks(sum_tails, len(sample), self._cells)]
+        return self.about(values, sum_tails)
+
+    def about(self, values: Array, work: Callable[[Components, Array], list[Array]]) -> list[Array]:
+        """The columns that `work` makes of the groups' mixtures and of one value, or one for each group."""
+        sample, values, place = self.sample.distinct_about(values)
+        columns = in_blocks(lambda rows: work(self._apply(sample[rows])[1], values[rows]), len(sample), self._cells)
+        return [column[place] for column in columns]
 
     def draws(self, count: int, seed: tuple[int, ...]) -> Array:
         """Groups × `count` random values."""

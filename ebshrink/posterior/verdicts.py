@@ -86,10 +86,11 @@ def null_chances(rule: Rule, sample: Sample, reference: Array, *, mapped: bool =
     nearest = float(np.sqrt(np.quantile(variance[noisy], 0.1)))
     farthest = max(min(2 * np.abs(x - reference)[noisy].max(), _FARTHEST_BUMP * data.link_unit), 2 * nearest)
     bumps = np.outer([-1, 1], np.geomspace(nearest, farthest, _BUMPS)).reshape(-1, 1)
+    distinct, nulls, place = sample.distinct_about(reference)
 
     def densities(rows: slice) -> list[Array]:
-        block = rule.extend(sample[rows])
-        centre = reference[rows]
+        block = rule.extend(distinct[rows])
+        centre = nulls[rows]
 
         def log_marginal(centres: Array, variances: Array) -> Array:
             return block.likelihood.log_marginal(centres, data.spread_at(centres, variances))
@@ -97,12 +98,13 @@ def null_chances(rule: Rule, sample: Sample, reference: Array, *, mapped: bool =
         prior = rule.before_data(block)
         null = log_marginal(centre, np.zeros(1))
         marginal = normalise(np.log(prior.weights) + log_marginal(prior.means, prior.variances))[1]
-        noise = np.where(noisy[rows], _link_noise(block, centre), 1)
+        noise = np.where(block.likelihood.informative, _link_noise(block, centre), 1)
         within_prior = np.exp(np.minimum(_log_largest_spike(prior, centre, noise) + null - marginal, 0))
         table = normalise(np.vstack([null, marginal, log_marginal(centre + bumps, bumps**2 / 4)]))[0]
         return [within_prior, table.T, noise]
 
-    within_prior, table, noise = in_blocks(densities, len(sample), 2 * (rule.width + _BUMPS))
+    columns = in_blocks(densities, len(distinct), 2 * (rule.width + _BUMPS))
+    within_prior, table, noise = (column[place] for column in columns)
     table = np.maximum(table, 1e-100)
     chances = np.maximum(within_prior, _fitted_spike(table, _by_noise(noise, noisy), noisy, _NULL_GROUPS))
     if not mapped or sample.base_variance is None:
