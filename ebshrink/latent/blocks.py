@@ -12,16 +12,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ebshrink.latent.dissection import TreeNormal
 from ebshrink.latent.tails import widening
-from ebshrink.numerics.codes import level_sums, lies_within
-from ebshrink.numerics.types import TINY, Array, Rows
+from ebshrink.numerics.codes import level_sums, lies_within, outer_levels, renumbered
+from ebshrink.numerics.types import TINY, Array, Index, Rows
 
 LEAST_LEFT = 1e-12  # of 1 − leverage, for an observation that alone determines a coefficient
+_PIECE = 1 << 14  # observations; a piece's designs and a few vectors then stay in the cache
 
 
 class Parameter(NamedTuple):
@@ -84,7 +86,7 @@ class Block(ABC):
         """Zᵀ times each row of values."""
 
     @abstractmethod
-    def take(self, rows: Rows) -> Self:
+    def take(self, rows: Index) -> Self:
         """The block for these observations, which may repeat."""
 
     @abstractmethod
@@ -143,7 +145,7 @@ class Dense(Block):
     def collect(self, values: Array) -> Array:
         return values @ self.columns
 
-    def take(self, rows: Rows) -> Self:
+    def take(self, rows: Index) -> Self:
         return replace(self, columns=self.columns[rows])
 
     def simulate(self, parameters: Array, normals: Normals) -> Array | float:
@@ -220,7 +222,7 @@ class Indexed(ByLevel):
         diagonal: Array = self.collect(self.loaded(weights)[None])[0]
         return diagonal
 
-    def take(self, rows: Rows) -> Self:
+    def take(self, rows: Index) -> Self:
         return replace(self, codes=self.codes[rows], loading=None if self.loading is None else self.loading[rows])
 
     def parameters(self, variance: Parameter) -> list[Parameter]:
@@ -295,7 +297,7 @@ class Banded(Block):
     def collect(self, values: Array) -> Array:
         return values
 
-    def take(self, rows: Rows) -> Self:
+    def take(self, rows: Index) -> Self:
         raise TypeError("A series has one observation for each effect.")
 
     @abstractmethod
@@ -349,6 +351,31 @@ class Nesting(NamedTuple):
         return cls(banded, tiers, [at for at in indexed if at not in tiers], dense)
 
 
+class Piece(NamedTuple):
+    """A run of observations that shares no series, and no level of a tier, with the others."""
+
+    rows: slice
+    blocks: tuple[Block, ...]  # of use only for their designs; a tier's levels are numbered afresh
+    effects: dict[int, Index]  # where the effects of its series and tiers are among the model's
+
+    @classmethod
+    def of(cls, blocks: Sequence[Block], nesting: Nesting, rows: slice) -> Self:
+        designs, effects = list(blocks), dict[int, Index]()
+        for at, block in enumerate(blocks):
+            if at == nesting.banded:
+                effects[at] = rows
+            elif at in nesting.tiers:
+                assert isinstance(block, ByLevel)
+                levels, codes = renumbered(block.codes[rows])
+                designs[at] = replace(block.take(rows), codes=codes)
+                width = designs[at].size // len(levels)
+                effects[at] = np.add.outer(levels * width, np.arange(width)).ravel()
+            else:
+                designs[at] = block.take(rows)
+                vars(designs[at])["size"] = block.size  # though these rows may lack the last levels
+        return cls(rows, tuple(designs), effects)
+
+
 @dataclass(frozen=True, eq=False)
 class MixedModel:
     """The blocks. With `own`, each observation also has an independent effect of its own, beside its noise."""
@@ -360,10 +387,25 @@ class MixedModel:
     def nesting(self) -> Nesting:
         return Nesting.of(dict(enumerate(self.blocks)))
 
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        """Many series are cut into pieces, wherever all the levels of the tiers so far have ended."""
+        tiers = [block.codes for at in self.nesting.tiers if isinstance(block := self.blocks[at], ByLevel)]
+        series = next((block.series for block in self.blocks if isinstance(block, Banded)), np.zeros(0, dtype=np.intp))
+        count = len(series) // _PIECE
+        if count < 2 or self.is_tied or not all(np.bincount(codes).all() for codes in tiers):
+            return [Piece(slice(None), self.blocks, {})]
+        outer, places = [series, *tiers][-1], np.arange(1, len(series) + 1)
+        cuts = places[np.maximum.accumulate(outer_levels(outer, places)[outer]) == places]
+        ends = np.unique(cuts[cuts.searchsorted(np.linspace(0, len(series), count + 1)[1:])]).tolist()
+        return [Piece.of(self.blocks, self.nesting, slice(*each)) for each in pairwise([0, *ends])]
+
     def with_priors(self, blocks: Sequence[Block]) -> "MixedModel":
-        """The model with these blocks, which have the same designs as its own, and so the same nesting."""
+        """The model with these blocks, which have the same designs as its own, and so the same nesting and pieces."""
         model = replace(self, blocks=tuple(blocks))
         vars(model)["nesting"] = self.nesting
+        if len(self.pieces) > 1:
+            vars(model)["pieces"] = self.pieces
         return model
 
     @property
@@ -447,6 +489,10 @@ class Solver(ABC):
     @abstractmethod
     def solve(self, values: Array, *, pulled: bool = False) -> Effects:
         """The effects for each row of `values`. If `pulled`, the fixed blocks' `pull` counts too."""
+
+    @abstractmethod
+    def products(self, values: Array) -> Array:
+        """vᵀPv′ for each pair of rows, where P is the precision of y once all the effects are integrated out."""
 
     @abstractmethod
     def variances(self) -> PosteriorVariances:

@@ -17,7 +17,6 @@ import scipy  # it loads linalg on first use, which a plain fit is spared
 
 from ebshrink.latent.blocks import (
     LEAST_LEFT,
-    Banded,
     BlockVariance,
     Directions,
     Effects,
@@ -31,7 +30,8 @@ from ebshrink.latent.blocks import (
     Tied,
     only_kept,
 )
-from ebshrink.latent.direct import DirectSolver, Stack, TreeSolver, add_variances, covariance_root
+from ebshrink.latent.direct import DirectSolver, Periods, Stack, TreeSolver, add_variances, covariance_root, tree_priors
+from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.codes import combined, first_rows, level_sums, sum_by
 from ebshrink.numerics.search import NotConvergedError
 from ebshrink.numerics.types import TINY, Array, Rows
@@ -68,7 +68,7 @@ class IterativeSolver(Solver):
         self._propagation = propagation.under(model)
         self._dense = Stack(model, model.nesting.dense)
         self._levels = _CrossedSolver(model, weights, parameters)
-        self._correlated, self._tied = model.correlated, model.is_tied
+        self._correlated, self._tied, self._least_batch = model.correlated, model.is_tied, model.least_batch
         columns = self._dense.expand(np.eye(self._dense.size), len(weights))
         self._absorbed = self._levels.smooth(columns)  # how much of each column the other blocks take up
         self._left = columns - self._absorbed.fitted
@@ -80,6 +80,12 @@ class IterativeSolver(Solver):
         alone = self._levels.smooth(values)
         effects = {at: each + alone.blocks.get(at, 0.0) for at, each in moved.blocks.items()}
         return Effects(effects, alone.fitted + moved.fitted)
+
+    def products(self, values: Array) -> Array:
+        def some(rows: slice) -> list[Array]:
+            return [self._weights * (values[rows] - self.solve(values[rows]).fitted) @ values.T]
+
+        return in_blocks(some, len(values), len(self._weights) // self._least_batch)[0]
 
     def variances(self) -> PosteriorVariances:
         """The variances given the dense coefficients, plus what the uncertainty in those passes on."""
@@ -99,7 +105,7 @@ class IterativeSolver(Solver):
 
     def directions(self, kept: Sequence[Rows]) -> Directions:
         trees = self._propagation.trees(self._weights, self._parameters)[0]
-        local = [each for tree in trees for each in tree.directions(kept)]
+        local = [only_kept(each, kept) for tree in trees for each in tree.directions()]
         return Directions(only_kept(self._moved_by(self._root).blocks, kept), local)
 
     def _moved_by(self, coefficients: Array) -> Effects:
@@ -134,7 +140,7 @@ class _CrossedSolver:
         totals = sum_by(self._units, weights)
         self._weights = weights
         self._totals = np.where(totals > 0, totals, 1.0)
-        self._tree = TreeSolver(blocks, nesting, totals, parameters.blocks)
+        self._tree = TreeSolver(blocks, nesting, totals, tree_priors(blocks, nesting, parameters.blocks))
 
         self._crossed = stack = Stack(model, nesting.crossed)
         crossed = _indexed(model, nesting.crossed)
@@ -157,18 +163,12 @@ class _CrossedSolver:
 
         A drift takes up all their slow changes, so conjugate gradients would need dozens of steps.
         """
-        at, block = max(_indexed(model, model.nesting.crossed).items(), key=lambda each: each[1].size)
-        banded = next((each for each in model.blocks if isinstance(each, Banded)), None)
-        stack, periods = self._crossed, self._crossed.places[at]
-        if banded is None or model.is_tied or block.loading is not None:
+        stack, periods = self._crossed, Periods.of(model)
+        if periods is None or not stack.size - _FEW_LEVELS <= model.blocks[periods.at].size <= _MOST_PERIODS:
             return None
-        in_order = (np.diff(block.codes) > 0) | (np.diff(banded.series) > 0)
-        if not in_order.all() or block.size > _MOST_PERIODS or stack.size - block.size > _FEW_LEVELS:
-            return None
-        matrix = stack.precision(parameters)
-        matrix[periods, periods] += np.diag(block.information(self._weights))
-        matrix[periods, periods] -= self._tree.absorbed(self._weights, banded.series, block.codes)
-        for level in np.delete(np.arange(stack.size), periods):
+        matrix, place = stack.precision(parameters), stack.places[periods.at]
+        matrix[place, place] += self._tree.information(periods)
+        for level in np.delete(np.arange(stack.size), place):
             matrix[level] = matrix[:, level] = self._times(np.eye(1, stack.size, level))[0]
         return scipy.linalg.cholesky(matrix)
 
@@ -274,7 +274,8 @@ class Propagation:
         return PosteriorVariances(variances, total / (1 + weights * total), {})
 
     def _solver(self, tree: int, weights: Array, parameters: Parameters) -> TreeSolver:
-        return TreeSolver(self._blocks, self._nestings[tree], weights, parameters.blocks)
+        nesting = self._nestings[tree]
+        return TreeSolver(self._blocks, nesting, weights, tree_priors(self._blocks, nesting, parameters.blocks))
 
     def _find_meetings(self) -> dict[tuple[int, int], list[tuple[int, Rows]]]:
         """For a tree's block, each block of another tree whose levels it meets twice, with a code for each pair."""

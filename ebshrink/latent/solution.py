@@ -215,12 +215,7 @@ class Solution:
 
     def _average_information(self, variates: Array) -> Array:
         """vᵀPv′/2σ² for each pair of variates, less what estimating σ² takes."""
-
-        def products(rows: slice) -> list[Array]:
-            return [self.weights * (variates[rows] - self.solver.solve(variates[rows]).fitted) @ variates.T]
-
-        width = len(self.weights) // self.model.least_batch
-        information = in_blocks(products, len(variates), width)[0] / (2 * self.noise)
+        information = self.solver.products(variates) / (2 * self.noise)
         if self.data.df is not None:
             squares = variates @ self._projected / self.noise
             information -= np.outer(squares, squares) / (2 * self._residual_df)

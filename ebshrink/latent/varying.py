@@ -8,7 +8,7 @@ import numpy as np
 
 from ebshrink.latent.blocks import BlockVariance, ByLevel, Normals, Parameter
 from ebshrink.numerics.strips import Strips
-from ebshrink.numerics.types import TINY, Array, Rows
+from ebshrink.numerics.types import TINY, Array, Index
 
 _NUDGE = 1e-5  # of a log parameter, for a central difference
 _TAIL_DF = 6.0  # of the t that a level's varying coefficients have together
@@ -44,7 +44,7 @@ class Varying(ByLevel):
     def collect(self, values: Array) -> Array:
         return self.strips.transposed_times(self._design, values).swapaxes(0, 1).reshape(len(values), self.size)
 
-    def take(self, rows: Rows) -> Self:
+    def take(self, rows: Index) -> Self:
         return replace(self, codes=self.codes[rows], columns=self.columns[rows])
 
     def parameters(self, variance: Parameter) -> list[Parameter]:

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from threading import Lock
+from threading import Lock, current_thread
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -15,6 +16,10 @@ _CELLS = 1 << 17
 LONG_BLOCKS = 16  # a width for work that makes a matrix of sums from each block, so that those are few
 _MOST_THREADS = 8
 _POOLS = ThreadpoolController()
+_THREAD_NAME = "ebshrink"
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class _SerialBlas:
@@ -42,13 +47,19 @@ class _SerialBlas:
 serial_blas = _SerialBlas()
 
 
+def on_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """The work's result for each item. Work that is on one of these threads already starts no more of them."""
+    if len(items) < 2 or current_thread().name.startswith(_THREAD_NAME):
+        return list(map(work, items))
+    np.empty(30 * _CELLS)  # once it has freed a block this big, malloc stops handing smaller ones back to the system
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), _THREAD_NAME) as pool:
+        return list(pool.map(work, items))
+
+
 def in_blocks(work: Callable[[slice], Sequence[Array]], length: int, width: int) -> list[Array]:
     """Run `work` on slices of `length` items of `width` cells each, and join its arrays along their first axis."""
     step = max(1, _CELLS // max(width, 1))
     if length <= step:
         return list(work(slice(None)))
-    parts = [slice(start, start + step) for start in range(0, length, step)]
-    np.empty(30 * _CELLS)  # once it has freed a block this big, malloc stops handing smaller ones back to the system
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        results = list(pool.map(work, parts))
+    results = on_threads(work, [slice(start, start + step) for start in range(0, length, step)])
     return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
