@@ -17,6 +17,7 @@ _NEARLY_NORMAL = 100.0  # degrees of freedom; the tails fade to the normal's by 
 _NODES, _WIDTHS = 1.8 * np.array([[-5, -3, -2, -1, 0, 1], [2, 1.5, 1, 1, 1, 1]])[..., None]
 _MOST_SKEWNESS = 4.0
 _UNDERFLOW = -200.0
+_FEW_CELLS = 4000  # components × groups, up to which all the nodes are worked on at once
 # The skewness of a mean at which flexible priors, and the t's symmetric tails, have faded out.
 _TOO_SKEWED_FOR_SHAPES, _TOO_SKEWED_FOR_TAILS = 0.25, 0.45
 _MOST_SQUARED_Z_OF_A_ROW = 5.0  # about as far as one of a few hundred log-normal groups is carried, in normal scores
@@ -137,7 +138,7 @@ class Student(Normal):
         if self.gaussian:
             return super().log_marginal(centre, spread)
         gaps, spreads = self._gaps_and_spreads(centre, spread)
-        density = sum(height for _, _, height in self._heights(gaps, spreads))
+        density = sum(_over_nodes(height) for _, _, height in self._heights(gaps, spreads))
         return self._with_t_rows(
             super().log_marginal(centre, spread), self._widest_exponent(gaps, spreads) + np.log(density)
         )
@@ -183,11 +184,12 @@ class Student(Normal):
 
     @cached_property
     def _nodes(self) -> tuple[Array, Array]:
-        """Weights and variances, by the trapezoid rule in the logarithm of a χ²/df precision."""
+        """Weights over √(2π), and variances, by the trapezoid rule in the logarithm of a χ²/df precision."""
         df = 1 / self._inverse_df[self._t_rows]
         log_precisions = _NODES * np.sqrt(2 / df)
         weights = _WIDTHS * np.exp(df / 2 * (log_precisions - np.expm1(log_precisions)))
-        return weights / weights.sum(axis=0), self.variance[self._t_rows] / t_inflation(df) * np.exp(-log_precisions)
+        weights /= np.sqrt(2 * np.pi) * weights.sum(axis=0)
+        return weights, self.variance[self._t_rows] / t_inflation(df) * np.exp(-log_precisions)
 
     def _gaps_and_spreads(self, centre: Array, spread: Array) -> tuple[Array, Array]:
         """The distances from the centres, and the spreads, of the groups that have t noise."""
@@ -202,13 +204,15 @@ class Student(Normal):
         return exponent
 
     def _heights(self, gaps: Array, spreads: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Each node's noise, total precision and weighted density. The first's exponent is taken out of them all."""
+        """The noise, total precision and weighted density of each batch of nodes, less the first node's exponent."""
         halves, widest = -0.5 * gaps**2, 1 / (self._nodes[1][0] + spreads)
-        for weight, noise in zip(*self._nodes, strict=True):
+        cells = np.broadcast(halves, widest)
+        batches = (-1, len(_NODES) if cells.size <= _FEW_CELLS else 1, *[1] * (cells.ndim - 1), len(self._t_rows))
+        for weight, noise in zip(*(each.reshape(batches) for each in self._nodes), strict=True):
             precision = 1 / (noise + spreads)
             height = halves * (precision - widest)
             np.exp(np.maximum(height, _UNDERFLOW, out=height), out=height)
-            height *= weight / np.sqrt(2 * np.pi) * np.sqrt(precision)
+            height *= weight * np.sqrt(precision)
             yield noise, precision, height
 
     def _with_t_rows(self, normal: Array, mixed: Array) -> Array:
@@ -230,11 +234,20 @@ def _biweight(share: float) -> float:
     return max(1 - share**2, 0) ** 2
 
 
+def _over_nodes(batch: Array) -> Array:
+    total: Array = batch[0] if len(batch) == 1 else batch.sum(axis=0)
+    return total
+
+
 def _moments(weighted: Iterator[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
-    """The total weight, mean and variance of values that come a node at a time, which keeps the arrays in the cache."""
+    """The total weight, mean and variance of values that come in batches of nodes, to stay in the cache."""
     total = first = second = np.zeros(())
     for weight, value in weighted:
         term = weight * value
-        total, first, second = total + weight, first + term, second + term * value
+        total, first, second = (
+            total + _over_nodes(weight),
+            first + _over_nodes(term),
+            second + _over_nodes(term * value),
+        )
     mean = first / total
     return total, mean, np.maximum(second / total - mean**2, 0)

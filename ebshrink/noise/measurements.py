@@ -98,7 +98,7 @@ class GroupVariances(NamedTuple):
         """
         squares = (self.variance * self.df)[self.df > 0]
         coarseness = min(float(np.mean(squares == 0)) / _OFTEN, 1)
-        return coarseness * float(np.quantile(squares[squares > 0], _OFTEN)) / 2
+        return coarseness * quantile(squares[squares > 0], _OFTEN)[0] / 2
 
     def skewed_scatter(self, curve: "VarianceCurve", skewness: float, prior_df: float) -> float:
         """From 0 to 1: how much of the scatter of the variances about the curve may be due to skewed rows.
@@ -192,7 +192,7 @@ class MeasurementNoise:
     def learn(cls, groups: Measurements) -> Self:
         """Some group must have a variance above 0."""
         sampled = GroupVariances.of(groups)[0]
-        centre = float(np.quantile(sampled.x, [0.25, 0.75]).mean())
+        centre = sum(quantile(sampled.x, 0.25, 0.75)) / 2
         unit = float(np.sqrt(np.median(sampled.variance[sampled.variance > 0])))
         sampled = GroupVariances.of(groups, centre, unit)[0]
         wild_variance = sampled.wild_variance()
@@ -326,7 +326,7 @@ def fit_curve(sampled: GroupVariances, squares_floor: float) -> tuple[VarianceCu
     # Noisy groups lie far out on both sides just because they are noisy. So the evidence for a curve is that for one
     # that cannot bend upward, with the outermost groups pulled in.
     # The more the groups' variances differ, the more evidence it takes.
-    inner = np.clip(x, *np.quantile(varying.x, [_TRIMMED, 1 - _TRIMMED]))
+    inner = np.clip(x, *quantile(varying.x, _TRIMMED, 1 - _TRIMMED))
     concave = regress(
         variances, VarianceModel(0.0, _CONCAVE @ VarianceCurve.basis(inner, *middle), _CURVE_PRECISION), start
     ).mean()
@@ -357,4 +357,4 @@ def fit_curve(sampled: GroupVariances, squares_floor: float) -> tuple[VarianceCu
 def _middle(varying: GroupVariances) -> tuple[float, float]:
     """The range of most of the groups, widened by a standard error so that it is never empty."""
     se = np.sqrt(varying.variance / varying.weight)
-    return float(np.quantile(varying.x - se, _TRIMMED)), float(np.quantile(varying.x + se, 1 - _TRIMMED))
+    return quantile(varying.x - se, _TRIMMED)[0], quantile(varying.x + se, 1 - _TRIMMED)[0]

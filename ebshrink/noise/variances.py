@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import expit, gammaln
 
 from ebshrink.numerics.mixture_weights import normalise
+from ebshrink.numerics.ordering import match
 from ebshrink.numerics.types import Array, Rows
 
 _OUTLYING_ODDS = 0.02
@@ -109,7 +110,8 @@ def representative(*keys: Array) -> Rows:
     count = len(keys[0])
     if count <= _MOST_GROUPS:
         return np.arange(count)
-    order = np.lexsort([key.astype(np.float32) for key in keys[::-1]])  # single precision, so that ties stay ties
+    place = match([key.astype(np.float32) for key in keys])[1]  # single precision, so that ties stay ties
+    order = np.argsort(place * count + np.arange(count))  # as by `lexsort`, but several times quicker
     return order[((np.arange(_MOST_GROUPS) + 0.5) * count / _MOST_GROUPS).astype(np.intp)]
 
 

@@ -5,7 +5,7 @@ On short arrays, numpy's own median and quantile spend ten times longer checking
 
 import numpy as np
 
-from ebshrink.numerics.codes import first_rows
+from ebshrink.numerics.codes import first_rows, renumbered
 from ebshrink.numerics.types import Array, Rows
 
 
@@ -34,10 +34,14 @@ def match(keys: list[Array]) -> tuple[Rows, Rows]:
     """The first row with each combination of keys, in sorted order, and every row's place in that list."""
     code = np.zeros(len(keys[0]), dtype=np.intp)
     for at, key in enumerate(keys):
-        if key.min() != key.max() and not any(np.array_equal(key, earlier) for earlier in keys[:at]):
-            values, places = np.unique(key, return_inverse=True)
+        low, high = float(key.min()), float(key.max())
+        if low != high and not any(np.array_equal(key, earlier) for earlier in keys[:at]):
+            needs_no_sort = high - low < len(key) and (key == np.floor(key)).all()
+            values, places = (
+                renumbered((key - low).astype(np.intp)) if needs_no_sort else np.unique(key, return_inverse=True)
+            )
             if code.max() > 2**31:
-                code = np.unique(code, return_inverse=True)[1]
+                code = renumbered(code)[1]
             code = code * len(values) + places
-    place = np.unique(code, return_inverse=True)[1]
+    place = renumbered(code)[1]
     return first_rows(place), place

@@ -187,10 +187,15 @@ class TargetRegression:
         """The log posterior of the coefficients, its gradient and its negative Hessian."""
         sample, data = self.sample, self.sample.likelihood
         terms = zip(data.expansion(centres, spreads), data.weak_prior(centres, sample.pooled_centre), strict=True)
-        value, score, curvature = ((own + self._prior_weight * weak) * sample.frequency for own, weak in terms)
-        information = (sample.columns.T * curvature[:, None]) @ sample.columns + self._ridge_matrix
+        value, score, curvature = (own + self._prior_weight * weak for own, weak in terms)
+        information = (self._counted.T * curvature[:, None]) @ sample.columns + self._ridge_matrix
         pull = coefficients * self._ridge
-        return value.sum(axis=1) - np.vecdot(pull, coefficients) / 2, score @ sample.columns - pull, information
+        return value @ sample.frequency - np.vecdot(pull, coefficients) / 2, score @ self._counted - pull, information
+
+    @cached_property
+    def _counted(self) -> Array:
+        """The columns, each row times its frequency."""
+        return np.asfortranarray(self.sample.columns * self.sample.frequency[:, None])
 
     @cached_property
     def _ridge_matrix(self) -> Array:

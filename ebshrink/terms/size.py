@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.polynomial.chebyshev import cheb2poly
 
 from ebshrink.latent.blocks import Dense
 from ebshrink.latent.prediction import KeptEffects, NewRows
@@ -15,6 +16,10 @@ from ebshrink.terms.base import Attributes, FittedTerm, Term, check
 
 _WAVES = np.arange(2, 6)  # half-periods over the range of sizes; the straight line stands in for the first
 _WAVE_HEIGHTS = (1.5 / (_WAVES - 0.5)) ** 2 / 2
+# A wave cos kθ is Chebyshev's polynomial in cos θ, which spares most of the cosines.
+_POLYNOMIALS = (
+    np.column_stack([np.pad(cheb2poly(np.eye(k + 1)[k]), (0, _WAVES[-1] - k)) for k in _WAVES]) * _WAVE_HEIGHTS
+)
 TREND_COLUMNS = 1 + len(_WAVES)
 _NO_SIZE = 1e-300
 _TRIMMED = 0.02  # of the groups at each end, and at least one, so that extreme sizes do not stretch the curve
@@ -53,7 +58,7 @@ class SizeRange:
         log_size = np.where(np.isnan(size), self.middle, np.log(np.maximum(size, _NO_SIZE)))
         log_size = log_size.clip(self.lowest, self.highest)
         along = (log_size - self.lowest) / (self.highest - self.lowest)
-        waves = np.cos(np.pi * along[:, None] * _WAVES) * _WAVE_HEIGHTS
+        waves = np.vander(np.cos(np.pi * along), len(_POLYNOMIALS), increasing=True) @ _POLYNOMIALS
         return np.column_stack([(log_size - self.middle) / self.unit, waves])
 
 
