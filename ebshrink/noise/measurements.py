@@ -326,7 +326,7 @@ def fit_curve(sampled: GroupVariances, squares_floor: float) -> tuple[VarianceCu
     # Noisy groups lie far out on both sides just because they are noisy. So the evidence for a curve is that for one
     # that cannot bend upward, with the outermost groups pulled in.
     # The more the groups' variances differ, the more evidence it takes.
-    inner = np.clip(x, *quantile(varying.x, _TRIMMED, 1 - _TRIMMED))
+    inner = np.clip(x, *np.array(quantile(varying.x, _TRIMMED, 1 - _TRIMMED)))
     concave = regress(
         variances, VarianceModel(0.0, _CONCAVE @ VarianceCurve.basis(inner, *middle), _CURVE_PRECISION), start
     ).mean()
