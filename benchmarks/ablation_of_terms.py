@@ -19,7 +19,7 @@ from ebshrink.latent.solution import Solution
 from ebshrink.models import adjuster_pairs, case_mix, covariates, edges, few_rows, group_amounts, pairs, rows, screening
 from ebshrink.numerics import graphs
 from ebshrink.priors import relevance
-from ebshrink.terms import builder, curve, drift, periods, size, slope, usual_size
+from ebshrink.terms import builder, curve, drift, periods, size, slope_noise, usual_size
 
 DRAWS = 30
 
@@ -177,16 +177,8 @@ def wandering_rows(random):
     return _lines(random, random.normal(0, 0.05, 100), lfilter([1], [1, -0.6], random.normal(0, 2, (100, 20))))
 
 
-_PARABOLA = (np.arange(20) - 9.5) ** 2
-
-
-def one_curved_group(random):
-    return _lines(random, random.normal(0, 0.1, 60), 3 * np.eye(60, 1) * _PARABOLA)
-
-
-def steeper_curves_bend_more(random):
-    slopes = random.lognormal(0, 0.5, 60)
-    return _lines(random, slopes, random.normal(0, 20, (60, 1)) - 0.05 * slopes[:, None] * _PARABOLA)
+def shared_season(random):
+    return _lines(random, random.normal(0, 0.05, 100), np.tile(3 * np.cos((np.arange(20) - 9.5) * np.pi / 2), (100, 1)))
 
 
 def _described(random, effect, groups=300, numbers=2):
@@ -288,9 +280,8 @@ ABLATIONS = {
     "clusters": (builder, "_LEAST_EXCESS", np.inf, classes),
     "robust weights on rows": (rows, "_WILD", 1e100, one_typo),
     "pairs of adjusters": (adjuster_pairs, "_PLAIN", (1e9, 2e9), interacting_adjusters),
-    "slopes' extra noise": (slope, "_FEWEST_SHOWN", np.inf, wandering_rows),
-    "not from one curved group": (slope, "_MOST_SIZE", np.inf, one_curved_group),
-    "nor from steeper curves": (slope, "_REAL_SLOPES", (1e9, 2e9), steeper_curves_bend_more),
+    "slopes' learned noise": (slope_noise, "_learn_function", lambda *_: None, wandering_rows),
+    "a curve that slopes share": (slope_noise, "_without_shared_curve", lambda lines: lines, shared_season),
 }
 
 

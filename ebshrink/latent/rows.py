@@ -46,10 +46,6 @@ class CaseRows(PerGroup):
     codes: Rows  # entries × categorical columns
     scatter: Array | None = None  # for each entry, the weighted products of [numbers, value] about their means
     offset: Array | None = None  # the log-odds that the user's own risk model gives
-    # Where averaged rows have slopes: their column's squared gap from its group's mean, and the products of that with
-    # [numbers, itself, value].
-    square: Array | None = None
-    square_scatter: Array | None = None
 
     def __len__(self) -> int:
         return len(self.group)

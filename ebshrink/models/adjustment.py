@@ -24,7 +24,8 @@ from ebshrink.terms.base import Attributes, FittedTerm, check
 from ebshrink.terms.bend import Bend, sum_of_bends
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.mundlak import MixAxes
-from ebshrink.terms.slope import GroupSlopes, LevelPrior, extra_variance
+from ebshrink.terms.slope import GroupSlopes, LevelPrior, OwnLines
+from ebshrink.terms.slope_noise import SlopeNoise
 
 _MOST_STEPS, _TOLERANCE = 100, 1e-7
 _GRID_POINTS, _FARTHEST_SCORE = 256, 20.0
@@ -106,7 +107,8 @@ class Adjustment:
     pairs: AdjusterPairs | None = None
     product: "Product | None" = None  # where the effects on amounts may multiply
     slope_bias: Array | None = None  # the coefficients less those within groups alone, where the mix informs the target
-    slopes_extra_variance: float = 0.0  # where groups have slopes; see `extra_variance`
+    slope_noise: SlopeNoise | None = None  # where groups have slopes, and the textbook's variances will not do
+    slopes_extra_variance: float = 0.0  # older models have this in its place: a share for each unit of kurtosis
 
     def __post_init__(self) -> None:
         check(all(isinstance(term, Levels) for term, _ in self.terms[1:]), "an adjustment has a term for groups")
@@ -265,23 +267,26 @@ class ScoredRows:
 
     def statistics(self) -> Groups:
         """Each group's statistics at the table's mix, as if the group were new. With slopes, they are its slope's."""
-        adjustment, plain = self.adjustment, self.plain
-        term = next((term for term, _ in adjustment.terms if isinstance(term, GroupSlopes)), None)
-        if term is None:
+        adjustment, lines = self.adjustment, self.own_lines
+        if lines is None:
             return self.with_product(self.groups(self.evidence()))
-        prior = LevelPrior(adjustment.centre, adjustment.spread, adjustment.noise, adjustment.slopes_extra_variance)
-        common = adjustment.coefficients.means[0]
         errors = ((each.pair, each.variance) for each in self._pairs)
-        slopes = term.own_slopes(self.rows, self.attributes, self.link, self.scores, common, prior, errors)
-        if not isinstance(plain, Measurements):
-            return slopes
-        squares = np.where(slopes.squares_df > 0, slopes.squares + self._squares_within_entries(), 0.0)
-        return replace(slopes, squares=squares, sigma=plain.sigma)
+        slopes = lines.slopes(
+            adjustment.coefficients.means[0],
+            errors,
+            self._squares_within_entries(),
+            adjustment.slope_noise,
+            adjustment.slopes_extra_variance,
+        )
+        return replace(slopes, sigma=self.plain.sigma) if isinstance(self.plain, Measurements) else slopes
 
-    def with_slopes_extra_variance(self) -> "ScoredRows":
-        """The same rows of measurements, under an adjustment that has learned the slopes' `extra_variance`."""
-        extra = extra_variance(self.rows, self.rows.value - self.scores, -self._contrast)
-        return replace(self, adjustment=replace(self.adjustment, slopes_extra_variance=extra))
+    @cached_property
+    def own_lines(self) -> OwnLines | None:
+        """Each group's line, where the groups have slopes."""
+        adjustment = self.adjustment
+        term = next((term for term, _ in adjustment.terms if isinstance(term, GroupSlopes)), None)
+        prior = LevelPrior(adjustment.centre, adjustment.spread, adjustment.noise)
+        return term.own_lines(self.rows, self.attributes, self.link, self.scores, prior) if term else None
 
     def evidence(self) -> Evidence:
         """What the rows say of each group's level, where the group had little or no part in learning the adjustment.

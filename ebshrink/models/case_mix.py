@@ -40,12 +40,17 @@ class LearnedMix(NamedTuple):
     mix: Array | None  # see `MixAxes.mix`
 
 
-def learn_case_mix(table: RowTable, groups: Attributes, *, textbook: bool, informs_target: bool) -> LearnedMix:
+def learn_case_mix(
+    table: RowTable, groups: Attributes, *, textbook: bool, learns_noise: bool, informs_target: bool
+) -> LearnedMix:
     """The adjustment for the mix of rows, and the groups under it.
 
     `groups` describe the groups, so that what they share is not mistaken for the effect of their rows.
     """
     learned = _learn_sum(table, groups, textbook=textbook, informs_target=informs_target)
+    if learns_noise and (lines := learned.scored.own_lines) and (noise := lines.learn_noise()):
+        scored = replace(learned.scored, adjustment=replace(learned.adjustment, slope_noise=noise))
+        return learned._replace(adjustment=scored.adjustment, scored=scored, groups=scored.statistics())
     if textbook or not table.holds_amounts:
         return learned
     product = _learn_product(table, groups, learned)
@@ -68,9 +73,7 @@ def _learn_sum(table: RowTable, groups: Attributes, *, textbook: bool, informs_t
         adjustment, mix = _with_mix(fitted, scored)
     if table.has_slopes:
         scored = replace(scored, adjustment=adjustment)
-        if not (textbook or table.link):
-            scored = scored.with_slopes_extra_variance()
-        return LearnedMix(fitted, scored.adjustment, scored, scored.statistics(), mix)
+        return LearnedMix(fitted, adjustment, scored, scored.statistics(), mix)
 
     if textbook and (fitted.terms or not table.link):
         evidence = fitted.evidence()

@@ -27,7 +27,7 @@ def renumbered(codes: Rows) -> tuple[Rows, Rows]:
 
 def combined(first: Rows, *others: Rows) -> Rows:
     """A number for each combination that occurs, in the order of the first codes, then of the second, and so on."""
-    codes = first
+    codes, others = first, tuple(each for each in others if not np.array_equal(each, first))
     for other in others:
         codes = renumbered(codes * (other.max(initial=0) + 1) + other)[1]
     return codes if others else renumbered(first)[1]

@@ -61,7 +61,9 @@ def learn_adjustment(part: Reduced, settings: Settings) -> tuple[Reduced, Learne
     informs_target = method.adaptive and settings.target is None and roles.target_column is None
     groups = _describe_groups(part, present, fixed_factors=method.textbook_rows)
     try:
-        learned = learn_case_mix(table, groups, textbook=method.textbook_rows, informs_target=informs_target)
+        learned = learn_case_mix(
+            table, groups, textbook=method.textbook_rows, learns_noise=method.adaptive, informs_target=informs_target
+        )
     except NoResidualsError as error:
         raise UnknownNoiseError(constant=True) if roles.by else error from None
 

@@ -95,16 +95,14 @@ def read_case_mix(
     numeric = [name for name in roles.columns("slope", "adjust") if name not in factors]
     numbers = {**first.numbers, **{name: samples.notation(name) for name in numeric}}
     too_many = groups.sums["rows"].sum() > MOST_ROWS
-    curved = [name for name in numeric if name != roles.slope]  # a curve needs each row's number
-    keeps_rows = not too_many if curved else roles.slope is None and isinstance(table, MemoryTable)
+    keeps_rows = not too_many if numeric else isinstance(table, MemoryTable)  # a curve needs each row's number
     averaged = kind in _MEASUREMENT_KINDS and not keeps_rows
     adjusters = _NumericAdjusters.of(table, first, numbers, numeric, averaged=averaged)
-    adjusters = replace(adjusters, squared=averaged and roles.slope is not None)
     bands = {}
-    if averaged and curved:
+    if averaged and numeric:
         centres = dict(zip(numeric, adjusters.centres, strict=False))
         count = len(groups) * prod(max(table.sample(name).nunique(), 1) for name in factors)
-        bands = _band_widths(table, roles.group[0], {name: numbers[name] for name in curved}, centres, count)
+        bands = _band_widths(table, roles.group[0], {name: numbers[name] for name in numeric}, centres, count)
     keys = [*roles.label_columns, *plan.phases, *factors, *bands]
     request = replace(first, keys=keys, numbers=numbers, contributions=adjusters.contributions, bands=bands)
     request = replace(request, each_row=not averaged, ordered=False)
@@ -124,7 +122,7 @@ def read_case_mix(
     rows = adjusters.rows(aggregates, roles, len(groups), group, codes)
     usable = complete & (rows.weight > 0)
     rows = rows if usable.all() else rows[usable]
-    rows = as_points(rows, adjusters.centres[0]) if adjusters.squared else rows
+    rows = as_points(rows) if averaged and roles.slope is not None else rows
     mix = CaseMix(rows, tuple(numeric), {name: levels[name][1] for name in factors})
     if roles.time and not stored:
         _refuse_column_of_periods(mix)
@@ -133,7 +131,7 @@ def read_case_mix(
         for x in roles.adjust
         if x in factors and not samples.is_categorical(x)
     ]
-    if curved and rows.averages_numbers:
+    if set(numeric) - {roles.slope} and rows.averages_numbers:
         notes.append(Note("too_many_rows_for_curves", most=MOST_ROWS))
     used, kept = groups.sums["used"].sum(), aggregates.sums["used"][complete].sum()
     if kept == used:
@@ -312,7 +310,6 @@ class _NumericAdjusters:
     names: list[str]
     averaged: bool
     centres: list[float]  # of those columns and then the value, about which moments lose few digits
-    squared: bool = False  # whether the first column's square follows the columns, as one more number
 
     @classmethod
     def of(
@@ -345,15 +342,13 @@ class _NumericAdjusters:
         assert plain.value is not None
         weight, pairs = contributions.sums["weight"], zip([*columns, plain.value], self.centres, strict=True)
         gaps = [cells.where(complete, column - centre, 0.0) for column, centre in pairs]
-        if self.squared:
-            gaps.insert(-1, gaps[0] * gaps[0])
         contributions.sums |= {f"number {at}": weight * gap for at, gap in enumerate(gaps[:-1])}
         contributions.sums |= {f"product {i} {j}": weight * gaps[i] * gaps[j] for i, j in self._pairs}
         return contributions
 
     def rows(self, aggregates: Aggregates, roles: Roles, groups: int, group: Rows, codes: Rows) -> CaseRows:
         """The rows to fit, from the aggregates of those contributions and each entry's group and levels."""
-        sums, width = aggregates.sums, len(self.names) + self.squared
+        sums, width = aggregates.sums, len(self.names)
         numbers = np.array([sums[f"number {at}"] for at in range(width)]).reshape(width, len(aggregates)).T
         rows = sums["weight"] if roles.frequency else sums["used"] + sums.get("df", 0.0)
         if roles.value and roles.expected:
@@ -372,10 +367,10 @@ class _NumericAdjusters:
             for i, j in self._pairs:
                 about_means = sums[f"product {i} {j}"] - entries.weight * shifts[:, i] * shifts[:, j]
                 scatter[:, i, j] = scatter[:, j, i] = about_means
-            numbers = shifts[:, :-1] + np.pad(self.centres[:-1], (0, int(self.squared)))
+            numbers = shifts[:, :-1] + self.centres[:-1]
         return replace(entries, numbers=numbers, scatter=scatter)
 
     @property
     def _pairs(self) -> list[tuple[int, int]]:
         """The pairs whose cross-products are needed. The value's own squares are among the aggregates already."""
-        return list(combinations_with_replacement(range(len(self.names) + self.squared + 1), 2))[:-1]
+        return list(combinations_with_replacement(range(len(self.names) + 1), 2))[:-1]

@@ -8,8 +8,12 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 from scipy.special import expit
+from statsmodels.regression.linear_model import GLS
 
 import ebshrink
+from ebshrink.latent.rows import CaseRows
+from ebshrink.reduce import case_mix
+from ebshrink.terms.slope_noise import Lines, VarianceFunction
 from tests.models.case_mix_tables import coverage
 
 pytestmark = pytest.mark.slow
@@ -160,32 +164,109 @@ def test_a_column_that_is_constant_within_each_class(seed):
     assert_allclose(table["estimate"].mean(), 0.5, atol=0.35)  # three standard errors
 
 
+NOISES = ["plain", "wanders", "walks along time", "walks with the column", "fans out", "rare and noisy", "season"]
+NOISES += ["smoothed walk"]
+
+
 def alike(noise, seed=0, groups=150, size=24):
-    """Rows of groups that all have a slope of 1, with noise that wanders along the column or grows with it."""
+    """Rows of groups that all have a slope of 1, with one of the `NOISES`."""
     random = np.random.default_rng(seed)
-    x = np.tile(np.arange(size) / size, groups) if noise == "wanders" else random.gamma(3, 1, groups * size)
-    shocks = random.normal(size=(groups, 2 * size))
-    errors = lfilter([1], [1, -0.6 * (noise == "wanders")], shocks)[:, size:].ravel() * (x if noise == "grows" else 1)
-    return pd.DataFrame({"g": np.repeat(np.arange(groups), size), "x": x + 1000, "y": x + errors})
+    steps, (shocks, others) = np.arange(size) * np.ones((groups, 1)), random.normal(size=(2, groups, size))
+    x, errors = {
+        "plain": (others, shocks),
+        "wanders": (steps, lfilter([1], [1, -0.6], shocks)),
+        "walks along time": (steps, shocks.cumsum(axis=1)),
+        "walks with the column": (others.cumsum(axis=1), shocks.cumsum(axis=1)),
+        "fans out": (np.exp(others), np.exp(others) * shocks),
+        "rare and noisy": (1.0 * (others > 1), shocks * (1 + 3 * (others > 1))),
+        "smoothed walk": (steps, lfilter(np.ones(3), [1], random.normal(size=(groups, size + 3)).cumsum(1))[:, 3:]),
+        "wanders and fans out": (
+            prices := np.exp(lfilter([0.4], [1, -0.8], others)),
+            prices * lfilter([1], [1, -0.8], shocks),
+        ),
+        "season": (steps, shocks + 3 * np.cos((steps - steps.mean()) * np.pi / 6)),
+    }[noise]
+    return pd.DataFrame({"g": np.repeat(np.arange(groups), size), "x": x.ravel() + 1000, "y": (x + errors).ravel()})
 
 
-@pytest.mark.parametrize("noise", ["wanders", "grows", "plain"])
+def mean_square_z(table):
+    return np.mean(((table["raw"] - 1) / table["raw_se"]) ** 2)
+
+
+@pytest.mark.parametrize("noise", NOISES)
 def test_the_standard_errors_match_the_scatter_of_slopes_that_are_all_alike(noise):
-    tables = [ebshrink.fit(alike(noise, seed), **SLOPE, threshold=1, fdr=0.1).table for seed in range(6)]
-    table = pd.concat(tables)
-    assert np.mean((table["raw"] - 1) ** 2) / np.mean(table["raw_se"] ** 2) == pytest.approx(1.1, abs=0.35)
+    table = pd.concat(ebshrink.fit(alike(noise, seed), **SLOPE, threshold=1, fdr=0.1).table for seed in range(6))
+    assert mean_square_z(table) == pytest.approx(1, abs=0.25)
     assert np.mean((table["lower"] < 1) & (table["upper"] > 1)) > 0.95
     assert table["verdict"].isin(["above", "below"]).sum() <= 3
 
 
-def test_the_slopes_extra_noise_is_the_same_from_sums_as_from_rows_and_is_stored(tmp_path):
-    frame = alike("wanders")
-    summed = ebshrink.fit(duckdb.from_df(frame), **SLOPE)
-    by_row = ebshrink.fit(frame.assign(z=np.random.default_rng(1).normal(size=len(frame))), **SLOPE, adjust="z")
-    assert summed.table["raw_se"].mean() > 1.5 * ebshrink.fit(frame, **SLOPE, method="eb").table["raw_se"].mean()
-    assert_allclose(by_row.table["raw_se"].mean(), summed.table["raw_se"].mean(), rtol=0.02)
-    summed.save(tmp_path / "model.json")
-    assert_allclose(ebshrink.load(tmp_path / "model.json").predict(frame)["raw_se"], summed.table["raw_se"])
+def test_noise_that_both_wanders_and_fans_out_is_mostly_allowed_for():
+    """The two functions are learned in turn, not jointly, which falls a little short in series this brief."""
+    frames = [alike("wanders and fans out", seed) for seed in range(6)]
+    learned, textbook = (
+        mean_square_z(pd.concat(ebshrink.fit(frame, **SLOPE, method=method).table for frame in frames))
+        for method in ("auto", "raw")
+    )
+    assert 0.75 < learned < 1.5 < textbook / 3
+
+
+@pytest.mark.parametrize("arranged", ["shuffled", "sorted by value", "tallied", "with idle weights"])
+def test_the_standard_errors_hold_however_the_rows_are_arranged(arranged):
+    def fitted(seed):
+        frame, random = alike("plain", seed), np.random.default_rng(seed + 100)
+        if arranged == "shuffled":
+            return ebshrink.fit(alike("walks along time", seed).sample(frac=1, random_state=seed), **SLOPE)
+        if arranged == "sorted by value":
+            return ebshrink.fit(frame.sort_values("y"), **SLOPE)
+        if arranged == "tallied":
+            frame = frame.assign(x=frame["x"].round(), y=(frame["y"] - frame["x"]).round() + frame["x"].round())
+            return ebshrink.fit(frame.value_counts().reset_index(), **SLOPE, frequency="count")
+        return ebshrink.fit(frame.assign(w=random.lognormal(size=len(frame))), **SLOPE, weight="w")
+
+    assert mean_square_z(pd.concat(fitted(seed).table for seed in range(4))) == pytest.approx(1, abs=0.25)
+
+
+def test_outcomes_whose_chance_wanders_get_no_verdicts():
+    random = np.random.default_rng(0)
+    chance = expit(lfilter([0.4], [1, -0.95], random.normal(size=(100, 150)))).ravel()
+    frame = pd.DataFrame({"g": np.arange(15_000) // 150, "x": np.arange(15_000) % 150, "y": random.binomial(1, chance)})
+    assert ebshrink.fit(frame, **SLOPE, threshold=0, fdr=0.1).table["verdict"].isin(["above", "below"]).sum() <= 1
+
+
+def test_the_learned_variance_is_that_of_a_dense_covariance():
+    random = np.random.default_rng(0)
+    x, y, ones = random.normal(size=9), random.normal(size=9), np.ones(9)
+    rows = CaseRows(1, np.zeros(9, dtype=np.intp), y, ones, ones, x[:, None], np.zeros((9, 0), dtype=np.intp))
+    frequencies = 2 * np.sin(np.arange(1, 9) * np.pi / 18)
+    fan = VarianceFunction("column", np.sort(x), np.exp(np.sort(x)))
+    walk = VarianceFunction("row order", np.log(frequencies), frequencies**-2)
+    design = np.column_stack([ones, x])
+    contrast = np.linalg.pinv(design)[1]
+    for function, covariance in ((fan, np.diag(np.exp(x))), (walk, np.tri(9) @ np.tri(9).T)):
+        lines = Lines.of(rows, x, ones, y, np.array([0])).whitened(function)
+        assert_allclose(lines.slopes(), contrast @ y)
+        assert_allclose(lines.unit_variances(), contrast @ covariance @ contrast)
+        assert_allclose(lines.squares(), GLS(y, design, covariance).fit().ssr)
+
+
+@pytest.mark.parametrize("noise", ["walks with the column", "fans out", "season"])
+def test_the_learned_noise_is_the_same_from_an_engine_and_is_stored(noise, tmp_path):
+    frame = alike(noise)
+    fit = ebshrink.fit(duckdb.from_df(frame), **SLOPE)
+    assert_allclose(ebshrink.fit(frame, **SLOPE).table["raw_se"], fit.table["raw_se"])
+    fit.save(tmp_path / "model.json")
+    assert_allclose(ebshrink.load(tmp_path / "model.json").predict(frame)["raw_se"], fit.table["raw_se"])
+
+
+@pytest.mark.parametrize("noise", ["plain", "walks along time", "fans out"])
+def test_rows_that_are_too_many_to_keep_show_their_noise_in_bands(noise, monkeypatch):
+    frame = alike(noise, size=300)
+    kept = ebshrink.fit(frame, **SLOPE).table
+    monkeypatch.setattr(case_mix, "MOST_ROWS", 100)
+    banded = ebshrink.fit(frame, **SLOPE).table
+    assert_allclose(banded["raw"], kept["raw"], atol=1e-6)
+    assert np.median(banded["raw_se"] / kept["raw_se"]) == pytest.approx(1, abs=0.2)
 
 
 def test_the_slopes_extra_noise_does_not_depend_on_the_units():
