@@ -1,6 +1,5 @@
 """A scikit-learn transformer that encodes categories by their shrunken target means. It needs `ebshrink[sklearn]`."""
 
-from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, Literal, Self, get_args
@@ -29,7 +28,6 @@ try:
     from sklearn import get_config
     from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
     from sklearn.model_selection import KFold, StratifiedKFold, check_cv
-    from sklearn.preprocessing import OrdinalEncoder
     from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
     from sklearn.utils.validation import (
         check_array,
@@ -129,10 +127,8 @@ class ShrinkageEncoder(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
         kinds = get_args(TargetType)
         require(self.target_type in kinds, "target_type", self.target_type, f"one of {', '.join(kinds)}")
         validate_data(self, X, y, skip_check_array=True)
-        columns = _factorized(X)
-        distinct = (np.append(cells, [np.nan] * int(places.min() < 0)) for places, cells in columns)
-        self.categories_ = [OrdinalEncoder().fit(cells[:, None]).categories_[0] for cells in distinct]
-        codes = self._codes(columns)
+        levels, columns = zip(*(_sorted_levels(*each) for each in _factorized(X)), strict=True)
+        self.categories_, codes = list(levels), np.array(columns).T
         target, self.target_type_, self.classes_ = _read_target(y, self.target_type)
         check_consistent_length(codes, target)
         return codes, target
@@ -189,6 +185,15 @@ def _factorized(X: Any) -> list[tuple[Rows, Objects]]:
     return [(places, cells.to_numpy(dtype=object)) for places, cells in found]
 
 
+def _sorted_levels(places: Rows, cells: Objects) -> tuple[Objects, Rows]:
+    """A column's levels in order, with NaN last if any cell is missing; and each row's place among them."""
+    try:
+        order = np.array(sorted(range(len(cells)), key=cells.tolist().__getitem__), dtype=np.intp)
+    except TypeError as error:
+        raise TypeError(f"A column of the argument must be uniformly strings or numbers: {error}.") from None
+    return np.append(cells[order], [np.nan] * int(places.min() < 0)), np.append(order.argsort(), len(order))[places]
+
+
 def _read_target(y: Any, wanted: TargetType) -> tuple[Array, TargetType, Any]:
     """The target as amounts or as each row's place among the classes, then its type, and its classes or None."""
     is_frame = isinstance(y, pd.DataFrame)
@@ -221,15 +226,14 @@ def _looked_up(means: list[Array], codes: Rows) -> Array:
 @np.errstate(all="ignore")  # bad cells pass through the arithmetic before a constraint names them
 def _cells(codes: Rows, parts: Rows, target: Array, levels: int) -> Aggregates:
     """The aggregates of each level in each part, in order, and after them those of a level with no rows."""
-    width = parts.max() + 1
-    columns = {"level": np.append(codes * width + parts, levels * width), "y": np.append(target, np.nan)}
-    table = from_pandas(pd.DataFrame(columns, copy=False))
-    request = Request(_ROLES.group, {"y": Notation()}, partial(row_contributions, _ROLES, (), ()), value="y")
-    cells = table.aggregate(request)
+    codes, parts, target = np.append(codes, levels), np.append(parts, 0), np.append(target, np.nan)
+    table = from_pandas(pd.DataFrame({"level": codes, "y": target}, copy=False))
+    contributions = partial(row_contributions, _ROLES, (), ())
+    request = Request(_ROLES.group, {"y": Notation()}, contributions, each_row=True, value="y")
+    cells = table.aggregate(request).combined(combined(codes, parts))
     if checks.first_violation(cells, "rows"):
         raise checks.violation_error(table, request, _ROLES, cells, "rows")
-    cells = cells.take(np.argsort(cells.keys["level"].to_numpy()))
-    return replace(cells, keys={"level": cells.keys["level"] // width})
+    return cells
 
 
 def _means_of_each_set(cells: Aggregates, uses: list[Rows], method: MethodName) -> Array:

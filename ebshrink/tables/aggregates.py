@@ -106,9 +106,9 @@ class Aggregates:
         )
 
     def combined(self, codes: Codes) -> "Aggregates":
-        """One entry for each code. Codes run from 0, in order of first appearance."""
+        """One entry for each code. Codes run from 0 with no gaps, usually in order of first appearance."""
         size = int(codes.max(initial=-1)) + 1
-        if size == len(self):
+        if size == len(self) and (codes[1:] > codes[:-1]).all():
             return self
         first = np.full(size, len(self))
         np.minimum.at(first, codes, np.arange(len(self)))

@@ -69,3 +69,14 @@ def test_replicates_have_the_gamma_noise_of_a_quadratic_curve():
 def test_the_noise_changes_with_the_units():
     data = student([2, 3], 5, slope=np.ones(2), bend=np.full(2, 0.25))
     assert data.rescaled(1, 10).noise_variance(np.array(0.5)) == pytest.approx(data.noise_variance(np.array(6)) / 100)
+
+
+def test_many_groups_get_what_a_few_of_them_get_alone():
+    random = np.random.default_rng(0)
+    data = student(random.normal(0, 3, 5000), random.choice([3, 10, 500], 5000))
+    component = np.array([[0.0], [1.0]]), np.array([[0.2], [4.0]])
+
+    def results(part):
+        return np.array([part.log_marginal(*component), *part.expansion(*component), *part.update(*component)[:3]])
+
+    np.testing.assert_allclose(results(data)[..., :20], results(data[:20]), rtol=1e-10)

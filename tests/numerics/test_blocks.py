@@ -1,8 +1,10 @@
-"""The hold on BLAS's threads."""
+"""The threads that share the work, and the hold on BLAS's own."""
+
+from threading import get_ident
 
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from ebshrink.numerics.blocks import serial_blas
+from ebshrink.numerics.blocks import on_threads, serial_blas
 
 
 def threads():
@@ -18,3 +20,9 @@ def test_fits_that_overlap_give_blas_its_threads_back():
         assert threads() <= {1}
         second.__exit__(None, None, None)
         assert threads() == before
+
+
+def test_work_on_a_thread_starts_no_more_threads():
+    found = on_threads(lambda item: (item, get_ident(), on_threads(lambda _: get_ident(), range(3))), range(4))
+    assert [item for item, _, _ in found] == [0, 1, 2, 3]
+    assert all(inner == [outer] * 3 and outer != get_ident() for _, outer, inner in found)

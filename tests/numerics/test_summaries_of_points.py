@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ebshrink.numerics.interpolation import linear_weights
-from ebshrink.numerics.ordering import median, quantile, weighted_quantile
+from ebshrink.numerics.ordering import match, median, quantile, weighted_quantile
 from ebshrink.numerics.search import gauss_rule, normal_rule
 
 
@@ -36,3 +36,12 @@ def test_linear_weights_interpolate():
 def test_the_normal_rule_has_the_normal_moments():
     nodes, weights = normal_rule(4)
     assert [weights @ nodes**power for power in range(8)] == pytest.approx([1, 0, 1, 0, 3, 0, 15, 0])
+
+
+@pytest.mark.parametrize("first", [[3, -2, 0], [0.5, 1, 2], [1e17, 1e17 + 16, 0], [np.inf, -np.inf, 1]])
+def test_matched_rows_are_numpys_whether_or_not_the_keys_are_whole(first):
+    random = np.random.default_rng(0)
+    keys = [random.choice(first, 200).astype(float), random.integers(-3, 3, 200) * 1.0, random.normal(size=200).round()]
+    _, firsts, places = np.unique(np.column_stack(keys), axis=0, return_index=True, return_inverse=True)
+    for found, expected in zip(match(keys), (firsts, places.ravel()), strict=True):
+        np.testing.assert_array_equal(found, expected)
