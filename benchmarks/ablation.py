@@ -83,8 +83,9 @@ OF_THE_NOISE = {
     "a test keeps its own variance": (arms, "_KEPT_SHARE", 0, "revenue_tests"),
     "more noise for a ratio of amounts": (phases, "_SHORTFALL", 0, "relative_revenue_tests"),
     "users with several rows": (units, "_FEWEST_UNITS", np.inf, "returning_users"),
-    "small counts left out": (truncation, "_MISSED_GROUPS", NEVER, "sellers_with_orders"),
-    "only where counts rise with size": (truncation, "_rise", lambda _: np.inf, "planned_visits"),
+    "small counts left out": (truncation, "_MISSED_ROWS", NEVER, "sellers_with_orders"),
+    "only where counts rise with size": (truncation, "_rise", lambda *_: np.inf, "planned_visits"),
+    "a floor against truncation": (truncation, "_evidence", lambda cause, *_: 99 * (cause == "truncated"), "own_votes"),
 }
 OF_THE_PRIOR = {
     "size trend": (size, "_FREEDOM_FOR_TREND", NEVER, "size_matters_with_a_covariate"),

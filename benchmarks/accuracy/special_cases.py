@@ -227,6 +227,12 @@ def sellers_with_orders(random: Generator) -> Table:
     return Table(one_row_each(successes=successes[listed], trials=trials[listed]), PROPORTION, truth[listed])
 
 
+def own_votes(random: Generator) -> Table:
+    """Every post starts with its author's vote."""
+    rate, views = 0.03 * random.lognormal(0, 0.3, 600), sizes(random, 600, 30, 1)
+    return Table(one_row_each(events=1 + random.poisson(rate * views), exposure=views), RATE, rate + 1 / views)
+
+
 def planned_visits(random: Generator) -> Table:
     """Each patient has three to five in about a year, whatever its exact length."""
     months = random.uniform(11, 13, 300)
@@ -268,5 +274,6 @@ SPECIAL_CASES: dict[str, Scenario] = {
     "relative_revenue_tests": partial(revenue_tests, effect="relative"),
     "returning_users": returning_users,
     "sellers_with_orders": sellers_with_orders,
+    "own_votes": own_votes,
     "planned_visits": planned_visits,
 }

@@ -19,7 +19,6 @@ from ebshrink.diagnostics.estimated_risk import (
     risk_estimator,
 )
 from ebshrink.errors import InputError
-from ebshrink.likelihoods.counts import Counts
 from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.noise.truncation import TruncatedCounts
 from ebshrink.numerics.types import Array, Mask
@@ -82,7 +81,8 @@ def compare_methods(reduced: Reduced, settings: Settings, plan: ComparisonPlan |
     Every method takes the target and the seed of `settings`. The method that it names keeps its own options too.
     """
     reduced = adjusted_table(reduced, Settings(target=settings.target))
-    runs, se, remarks = _run_methods(reduced, settings, plan or ComparisonPlan())
+    runs, pilot_fits, remarks = _run_methods(reduced, settings, plan or ComparisonPlan())
+    se = _raw(pilot_fits)[1]
     noisy = se > 0
     raw, pilot = runs["raw"].estimate, next(run for name, run in runs.items() if name != "raw")
     estimator = risk_estimator(reduced.groups, se, pilot.estimate, _displacement(pilot, raw))
@@ -102,7 +102,7 @@ def compare_methods(reduced: Reduced, settings: Settings, plan: ComparisonPlan |
         table["error"], gaps = _actual_errors(runs, truth)
         notes += gaps
     caveats = [*notes, *remarks]
-    if _is_truncated(reduced):
+    if _is_truncated(pilot_fits):
         best, verdict = [], [trust.RISKS_OF_TRUNCATED_COUNTS]
     else:
         verdict = trust.best_methods(best, risks)
@@ -142,14 +142,14 @@ def _actual_errors(runs: dict[str, MethodRun], truth: Array) -> tuple[list[float
     return [float(total / totals["raw"]) for total in totals.values()], notes
 
 
-def _is_truncated(reduced: Reduced) -> bool:
-    return isinstance(reduced.groups, Counts) and TruncatedCounts.learn(reduced.groups) is not None
+def _is_truncated(fits: list[StratumFit]) -> bool:
+    return any(isinstance(fit.stratum.noise, TruncatedCounts) and fit.stratum.noise.bias_chance for fit in fits)
 
 
 def _run_methods(
     reduced: Reduced, settings: Settings, plan: ComparisonPlan
-) -> tuple[dict[str, MethodRun], Array, list[str]]:
-    """Fit and differentiate each method. Also return the raw standard errors, and notes on methods that failed."""
+) -> tuple[dict[str, MethodRun], list[StratumFit], list[str]]:
+    """Fit and differentiate each method. Also return the pilot's fits, and notes on methods that failed."""
     fits: dict[str, _FittedMethod] = {}
     runs: dict[str, MethodRun] = {}
     refusals: dict[str, str] = {}
@@ -169,7 +169,7 @@ def _run_methods(
     unshrunk = {name: sum(bool(fit.stratum.obstacle) for fit in fits[name].strata) for name in runs}
     notes = [*trust.methods_left_out(refusals), *trust.methods_left_raw(unshrunk, len(pilot.strata))]
     runs["raw"] = MethodRun(raw, np.ones(len(raw)), np.zeros(len(raw)), np.zeros((1, len(raw))))
-    return {name: runs[name] for name in METHOD_NAMES if name in runs}, se, notes
+    return {name: runs[name] for name in METHOD_NAMES if name in runs}, pilot.strata, notes
 
 
 @contextmanager
@@ -207,7 +207,7 @@ def compare_quickly(results: Results) -> Comparison:
     """The comparison that a report has time for: a big table is cut to a random sample from its largest strata."""
     if results.reduced.roles.has_outcomes:
         return Comparison(None, [])
-    if _is_truncated(results.reduced):
+    if _is_truncated(results.fits):
         return Comparison(None, [trust.RISKS_OF_TRUNCATED_COUNTS])
     scores, strata, settings = results.scores, results.strata, results.settings
     ranked = np.lexsort((scores["raw"], scores["rank"]))
@@ -228,6 +228,8 @@ def compare_quickly(results: Results) -> Comparison:
         )
     except InputError as error:
         return Comparison(None, [trust.cannot_compare(str(error)), *notes])
+    if trust.RISKS_OF_TRUNCATED_COUNTS in frame.attrs["notes"]:  # which a named method's own fit does not show
+        return Comparison(None, [trust.RISKS_OF_TRUNCATED_COUNTS])
     return Comparison(frame, [*frame.attrs["caveats"], *notes])
 
 

@@ -1,8 +1,9 @@
 """What binomial and Poisson counts share."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Counted(Likelihood):
 
     count: Array
     size: Array
+    has_floor: bool = field(default=False, kw_only=True)  # whether no count can be under some least one
 
     @property
     def link_unit(self) -> float:
@@ -42,8 +44,11 @@ class Counted(Likelihood):
     def sizes_are_given(self) -> float:
         """A group that is followed until it fails is small because it was unlucky, which would pass for a trend.
 
-        Then groups of about one size differ less in their counts than chance alone would make them.
+        Then groups of about one size differ less in their counts than chance alone would make them. So do counts that
+        have a floor, which is no such sign.
         """
+        if self.has_floor:
+            return 1.0
         count, size = self.count[self.informative], self.size[self.informative]
         _, place, repeats = np.unique(size, return_inverse=True, return_counts=True)
         alike = (np.cumsum(repeats) // _ALIKE_IN_SIZE)[place]
@@ -57,6 +62,10 @@ class Counted(Likelihood):
 
     def blank(self) -> Self:
         return replace(self, count=np.zeros_like(self.count), size=np.zeros_like(self.size))
+
+    def deflated(self, design_effects: Array) -> Self:
+        """The likelihood of the effective counts (Rao and Scott 1992)."""
+        return replace(self, count=self.count / design_effects, size=self.size / design_effects)
 
     def repeats(self) -> list[Array]:
         return [self.count, self.size]
@@ -72,11 +81,22 @@ class Counted(Likelihood):
         return (self.count - self.size * truth) / np.sqrt(np.maximum(self.size * self.unit_variance(truth), TINY))
 
 
+class Scatter(NamedTuple):
+    """How much each group's rows differ."""
+
+    dispersion: Array  # Pearson's χ² over its degrees of freedom
+    df: Array  # 0 where the rows cannot tell
+    row_size: Array  # the size of row that the dispersion reflects
+    unit_variance: Array  # at the group's raw rate
+    weighted_size: Array  # Σn²/Σn: the size of row that the variance of the estimate reflects
+    rows: Array  # 0 for a group with no data
+
+
 @dataclass(frozen=True)
 class Counts(Groups):
     """Successes in trials, or events in an exposure. A group with no data has count and size 0.
 
-    The last three are sums over the rows of a group that have a positive size, and None unless some group has several.
+    The sums are over the rows of a group that have a positive size, and are None unless some group has several.
     """
 
     transform = "identity"
@@ -86,6 +106,9 @@ class Counts(Groups):
     rows: Array | None = None  # Σ 1
     count_squares: Array | None = None  # Σ count²/size
     size_squares: Array | None = None  # Σ size²
+    # Groups × a few of their rows, padded with zeros. None unless no row's count is 0.
+    row_counts: Array | None = None
+    row_sizes: Array | None = None
 
     @property
     @abstractmethod
@@ -94,6 +117,32 @@ class Counts(Groups):
 
     @abstractmethod
     def likelihood(self, sigma: float | None) -> Counted: ...
+
+    @property
+    def trial(self) -> float:
+        """The size of a row that has no room for extra variation: 1 for proportions, and otherwise 0."""
+        return float(self.family == "binomial")
+
+    @cached_property
+    def scatter_of_rows(self) -> Scatter:
+        """The χ² is conditional on the group's total, and says little when events are few or rows uneven."""
+        size, nothing = np.where(self.size > 0, self.size, 1), np.zeros(len(self.size))
+        unit_variance = self.likelihood(None).unit_variance(self.count / size)
+        if self.rows is None or self.count_squares is None or self.size_squares is None:
+            return Scatter(nothing, nothing, size, unit_variance, size, np.sign(self.size))
+        events = np.minimum(self.count, self.most - self.count) - 1
+        tells = (self.rows > 1) & (events > 0)
+        df, events = np.where(tells, self.rows - 1, 1), np.where(tells, events, 1)
+        squares = np.maximum(self.count_squares - self.count**2 / size, 0) * (1 - self.trial / size)
+        imbalance = self.rows * self.size_squares / size**2
+        return Scatter(
+            squares / df / np.where(tells, unit_variance, np.inf),
+            tells / (1 / df + imbalance / events),
+            np.where(tells, (size - self.size_squares / size) / df, size),
+            unit_variance,
+            np.where(self.size > 0, self.size_squares / size, 1),
+            np.where(self.size > 0, self.rows, 0),
+        )
 
     @property
     def raw(self) -> Array:

@@ -17,7 +17,7 @@ _BORROWED_FOR_RATIOS = 4.0  # fewer, since a logarithm is linear only near the r
 class Contrasts(Measurements):
     """Effects with their textbook standard errors, and what each test's rows show of any further noise."""
 
-    # Each has a row for each test, with the fields of `noise.counts.Scatter` as its columns.
+    # Each has a row for each test, with the fields of `counts.Scatter` as its columns.
     phase_scatter: Array | None = None  # of the effect between phases
     row_scatter: Array | None = None  # of counts within an arm and phase
     # For means: whether both arms' rows could all be 0 or more, and the squared skewness if so.

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ebshrink.likelihoods.counts import Counts
+from ebshrink.likelihoods.counts import Counts, Scatter
 from ebshrink.likelihoods.groups import Groups, NoiseModel, TextbookNoise
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.likelihoods.two_arm import Contrasts, TwoArms
 from ebshrink.likelihoods.weighted import Weighted
 from ebshrink.noise.arms import ArmNoise, WidenedNoise, scatters_of
-from ebshrink.noise.counts import CountNoise, Scatter
+from ebshrink.noise.counts import CountNoise
 from ebshrink.noise.extreme_rows import scale_limits
 from ebshrink.noise.measurements import GroupVariances, MeasurementNoise
 from ebshrink.noise.truncation import TruncatedCounts
@@ -51,9 +51,8 @@ def _learn_base(groups: Groups, unadjusted: Groups | None = None) -> NoiseModel:
     if isinstance(groups, TwoArms):
         return ArmNoise.learn(groups)
     if isinstance(groups, Counts):
-        if truncated := TruncatedCounts.learn(groups):
-            return truncated
-        return CountNoise.learn(groups) if Scatter.of(groups).df.any() else TextbookNoise()
+        between_rows = CountNoise.learn(groups) if groups.scatter_of_rows.df.any() else None
+        return TruncatedCounts.learn(groups, between_rows) or between_rows or TextbookNoise()
     assert isinstance(groups, Measurements)
     sigma, limits = groups.pooled_sigma(), scale_limits(unadjusted if isinstance(unadjusted, Measurements) else groups)
     if GroupVariances.of(groups)[0].variance.any():
@@ -66,7 +65,7 @@ def contradictions(groups: Groups) -> list[Note]:
     if _is_survey(groups):
         return []
     if isinstance(groups, Counts):
-        return _extra_variation(Scatter.of(groups))
+        return _extra_variation(groups.scatter_of_rows)
     for scatter in scatters_of(groups) if isinstance(groups, Contrasts) else ():
         if notes := _extra_variation(scatter):
             return notes

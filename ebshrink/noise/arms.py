@@ -14,12 +14,13 @@ from scipy.special import expit, logit
 from ebshrink.likelihoods.base import Likelihood
 from ebshrink.likelihoods.binomial import Binomial
 from ebshrink.likelihoods.conditional import Conditional
+from ebshrink.likelihoods.counts import Scatter
 from ebshrink.likelihoods.groups import EffectiveNoise, Groups, NoiseModel, TextbookNoise
 from ebshrink.likelihoods.normal import Normal
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.student import Student
 from ebshrink.likelihoods.two_arm import BORROWED_EVENTS, Contrasts, TwoArms
-from ebshrink.noise.counts import Overdispersion, Scatter
+from ebshrink.noise.counts import Overdispersion
 from ebshrink.notes import Note
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.types import Array

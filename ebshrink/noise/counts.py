@@ -4,12 +4,11 @@ The phases of a two-arm test are rows in the same sense, so `Overdispersion` ser
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from ebshrink.likelihoods.binomial import Proportions
-from ebshrink.likelihoods.counts import Counted, Counts
+from ebshrink.likelihoods.counts import Counted, Counts, Scatter
 from ebshrink.likelihoods.groups import Groups
 from ebshrink.likelihoods.student import t_inflation
 from ebshrink.noise.variances import Moderated, SampleVariances, VarianceModel, moderate, regress, representative
@@ -24,38 +23,6 @@ _REPEATED_AS_A_RULE = (0.1, 0.4)
 _BURSTS = (0.3, 0.6)  # the sd of a row's true rate over its mean
 _MOST_FACTOR = 20.0  # beyond it, a group's rows are mistaken rather than bursty
 _LOG_CHANCES = np.log([0.5, 0.125, 0.125, 0.25])  # of no extra variation, and of each kind in `_kinds`
-
-
-class Scatter(NamedTuple):
-    """How much each group's rows differ."""
-
-    dispersion: Array  # Pearson's χ² over its degrees of freedom
-    df: Array  # 0 where the rows cannot tell
-    row_size: Array  # the size of row that the dispersion reflects
-    unit_variance: Array  # at the group's raw rate
-    weighted_size: Array  # Σn²/Σn: the size of row that the variance of the estimate reflects
-    rows: Array  # 0 for a group with no data
-
-    @classmethod
-    def of(cls, groups: Counts) -> Self:
-        """The χ² is conditional on the group's total, and says little when events are few or rows uneven."""
-        size, nothing = np.where(groups.size > 0, groups.size, 1), np.zeros(len(groups.size))
-        unit_variance = groups.likelihood(None).unit_variance(groups.count / size)
-        if groups.rows is None or groups.count_squares is None or groups.size_squares is None:
-            return cls(nothing, nothing, size, unit_variance, size, np.sign(groups.size))
-        events = np.minimum(groups.count, groups.most - groups.count) - 1
-        tells = (groups.rows > 1) & (events > 0)
-        df, events = np.where(tells, groups.rows - 1, 1), np.where(tells, events, 1)
-        squares = np.maximum(groups.count_squares - groups.count**2 / size, 0) * (1 - _trial(groups) / size)
-        imbalance = groups.rows * groups.size_squares / size**2
-        return cls(
-            squares / df / np.where(tells, unit_variance, np.inf),
-            tells / (1 / df + imbalance / events),
-            np.where(tells, (size - groups.size_squares / size) / df, size),
-            unit_variance,
-            np.where(groups.size > 0, groups.size_squares / size, 1),
-            np.where(groups.size > 0, groups.rows, 0),
-        )
 
 
 @dataclass(frozen=True)
@@ -131,7 +98,7 @@ class CountNoise(Overdispersion):
         rate together, and looks precise just when it is wrong. So there no group's φ is taken to be under the mean.
         """
         centre = groups.likelihood(None).pooled_centre(np.ones(len(groups.size)))
-        scatter, trial = Scatter.of(groups), _trial(groups)
+        scatter, trial = groups.scatter_of_rows, groups.trial
         noise = replace(cls.fit(scatter, trial), centre=centre)
         dispersion, df, row_size, unit_variance, *_ = (values[scatter.df > 0] for values in scatter)
         extra = noise.extra @ _kinds(row_size, unit_variance, trial)
@@ -146,7 +113,7 @@ class CountNoise(Overdispersion):
     def likelihood(self, groups: Groups) -> Counted:
         """The textbook likelihood of the effective counts (Rao and Scott 1992)."""
         assert isinstance(groups, Counts)
-        return _deflated(groups.likelihood(None), self._design_effects(groups))
+        return groups.likelihood(None).deflated(self.design_effects_of(groups))
 
     def notes(self, groups: Groups) -> list[Note]:
         """No single row of counts is known, so none can be named."""
@@ -157,37 +124,29 @@ class CountNoise(Overdispersion):
         assert isinstance(groups, Counts)
         return {
             "model": "repeated counts",
-            "design_effect": float(np.median(self._design_effects(groups)[groups.size > 0])),
+            "design_effect": float(np.median(self.design_effects_of(groups)[groups.size > 0])),
             "prior_df": self.prior_df,
-            "stray_groups": int((self.moderated(Scatter.of(groups), _trial(groups)).outlying > 0.5).sum()),
+            "stray_groups": int((self.moderated(groups.scatter_of_rows, groups.trial).outlying > 0.5).sum()),
         }
 
-    def _design_effects(self, groups: Counts) -> Array:
+    def design_effects_of(self, groups: Counts) -> Array:
         """The variance of each group's rate over the textbook one.
 
         It is taken at a shrunken rate, since the raw one would give more weight to the groups that happen to be low.
         """
-        textbook, scatter = groups.likelihood(None), Scatter.of(groups)
+        textbook, scatter = groups.likelihood(None), groups.scatter_of_rows
 
         def at(rate: Array) -> Array:
-            return self.design_effects(scatter, _trial(groups), textbook.unit_variance(rate))
+            return self.design_effects(scatter, groups.trial, textbook.unit_variance(rate))
 
         centre = np.array([self.centre])
-        return at(_deflated(textbook, at(textbook.mean_at(centre))).update(centre, np.array([self.spread])).mean)
-
-
-def _trial(groups: Counts) -> float:
-    return float(isinstance(groups, Proportions))
+        return at(textbook.deflated(at(textbook.mean_at(centre))).update(centre, np.array([self.spread])).mean)
 
 
 def _kinds(row_size: Array, unit_variance: Array, trial: float) -> Array:
     """How extra variance can grow: events come in clusters; rates vary as a beta-binomial's; or by a percentage."""
     room = np.maximum(row_size - trial, 0)
     return np.array([room / np.maximum(row_size, 1e-300), room, room * unit_variance])
-
-
-def _deflated(likelihood: Counted, design_effects: Array) -> Counted:
-    return replace(likelihood, count=likelihood.count / design_effects, size=likelihood.size / design_effects)
 
 
 def rough_spread(likelihood: Counted, centre: float) -> float:

@@ -12,6 +12,7 @@ from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.scale import Scale
 from ebshrink.likelihoods.two_arm import Contrasts
 from ebshrink.models.controls import ControlFit, Controls
+from ebshrink.noise.truncation import TruncatedCounts
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.pipeline.attributes import group_attributes, sizes, with_map
@@ -139,6 +140,8 @@ def to_sample(part: Reduced, observed: Likelihood, noise: NoiseModel, scale: Sca
         base, columns = np.zeros(count), target.design(part)
     sample = Sample(likelihood, base, columns, sizes(part), frequency=np.ones(count), df=noise.df(part.groups))
     confounded = part.adjusted.confounded_variance if part.adjusted else None
+    if isinstance(noise, TruncatedCounts) and noise.strength < 1:
+        confounded = noise.confounded_variance(part.groups) + (0 if confounded is None else confounded)
     if confounded is not None:
         sample = replace(sample, confounded_variance=confounded / scale.unit**2)
     if target.missing:

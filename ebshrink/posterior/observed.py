@@ -12,12 +12,12 @@ import numpy as np
 from scipy.special import betainc, betaln, expit, ndtr
 
 from ebshrink.likelihoods.binomial import Proportions
-from ebshrink.likelihoods.counts import Counts
+from ebshrink.likelihoods.counts import Counts, Scatter
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.likelihoods.student import t_inflation
 from ebshrink.likelihoods.two_arm import Contrasts, TwoArms
 from ebshrink.noise.arms import ArmNoise
-from ebshrink.noise.counts import CountNoise, Scatter
+from ebshrink.noise.counts import CountNoise
 from ebshrink.noise.measurements import GroupVariances, MeasurementNoise
 from ebshrink.noise.variances import moderate
 from ebshrink.numerics.blocks import in_blocks
@@ -98,7 +98,7 @@ def _design_effects(groups: GroupPosteriors, mean: Array, planned: Planned) -> A
     size = np.nan_to_num(np.where(planned.row_size > 0, planned.row_size, planned.size))
     unit_variance = groups.groups.likelihood(None).unit_variance(np.nan_to_num(mean))
     scatter = Scatter(none, none, size, unit_variance, size, none + 1)
-    return noise.design_effects(scatter, float(isinstance(groups.groups, Proportions)), unit_variance)
+    return noise.design_effects(scatter, groups.groups.trial, unit_variance)
 
 
 def _noise(groups: GroupPosteriors, scores: Scores, planned: Planned, series: Rows) -> tuple[Array, Array]:

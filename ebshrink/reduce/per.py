@@ -27,6 +27,8 @@ def in_units_of_exposure(reduced: Reduced) -> Reduced:
     groups = replace(given, size=given.size / per)
     if given.count_squares is not None and given.size_squares is not None:
         groups = replace(groups, count_squares=given.count_squares * per, size_squares=given.size_squares / per**2)
+    if given.row_sizes is not None:
+        groups = replace(groups, row_sizes=given.row_sizes / per)
     if mix:
         mix = replace(mix, rows=replace(mix.rows, value=mix.rows.value * per, weight=mix.rows.weight / per))
     if (planned := reduced.planned) is not None:

@@ -30,7 +30,7 @@ from ebshrink.reduce.periods import are_not_periods
 from ebshrink.reduce.planned import read_planned
 from ebshrink.reduce.planning import ScanPlan, plan_scan, stack_wide
 from ebshrink.reduce.reduced import Reduced
-from ebshrink.reduce.repeats import check_repeated_rows
+from ebshrink.reduce.repeats import check_repeated_rows, with_some_rows
 from ebshrink.reduce.roles import COLUMN_ROLES, ERRORS, MEASURES, Kind, Roles
 from ebshrink.reduce.samples import ColumnSamples
 from ebshrink.reduce.scanning import scan
@@ -142,7 +142,7 @@ def _reduce(samples: ColumnSamples, plan: ScanPlan, stored_kind: Kind | None, ro
     lacking = {name: numbers[name].isna() for name in roles.covariate if name not in levels}
     lacking |= {name: levels[name] == "" for name in plan.factors}
     kind = "two-arm" if roles.arm else kind
-    groups = sufficient_statistics(kind, roles, aggregates)
+    groups = with_some_rows(sufficient_statistics(kind, roles, aggregates), samples, roles, scanned, aggregates)
     groups = with_design(groups, roles, aggregates) if has_design(roles) else groups
     return Reduced(
         kind=kind,

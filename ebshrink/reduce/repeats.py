@@ -10,7 +10,10 @@ import pandas as pd
 from scipy.special import chdtr, fdtrc
 
 from ebshrink.errors import InputError
+from ebshrink.likelihoods.counts import Counts
+from ebshrink.likelihoods.groups import Groups
 from ebshrink.noise.arms import DesignEffects, scatters_of
+from ebshrink.noise.truncation import LARGEST_LEAST
 from ebshrink.numerics.codes import lies_within
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.reduce.guessing import command, free_columns
@@ -27,6 +30,7 @@ from ebshrink.tables.table import Origin, listing
 SIGNIFICANCE_LEVEL = 1e-4  # the chance that one test refuses a sound table
 MOST_ROWS = 100_000  # that are looked at
 _MOST_COLUMNS = 10
+_KEPT_ROWS, _FEWEST_KEPT = 2000, 4  # in all, and of each group
 _LONG_SERIES = 5  # steps; the phases of a ramp may well grow for fewer
 _FEWEST_RISES = 6
 _TOO_STEADY = 0.005  # a tail of the χ² of successive rates
@@ -67,6 +71,35 @@ def check_repeated_rows(samples: ColumnSamples, plan: ScanPlan, scanned: Scan, g
     for name in others if roles.row_kind == "two-arm" else ():
         if samples[name].textual and _splits(rows, name, [*settled, *periods]):
             refuse_heterogeneous_effects(roles, name, rows.combined(rows.codes([*roles.label_columns, name])))
+
+
+def with_some_rows(groups: Groups, samples: ColumnSamples, roles: Roles, scanned: Scan, sums: Aggregates) -> Groups:
+    """Repeated counts with a few of each group's rows, if none has a count of 0. Such rows may have been left out."""
+    if not isinstance(groups, Counts) or groups.rows is None or not roles.columns("successes", "events"):
+        return groups
+    mean_counts = groups.count[groups.rows > 0] / groups.rows[groups.rows > 0]
+    first = [
+        samples.first_numbers(name, whole=True) for name in roles.columns("successes", "events", _size_role(roles))
+    ]
+    if not 1 <= mean_counts.min() <= 2 * LARGEST_LEAST or ((first[0] == 0) & (first[-1] != 0)).any():
+        return groups
+    request = replace(scanned.request, keys=roles.label_columns)
+    rows = _some_rows(samples, roles, request, _some_groups(roles, sums, scanned, samples.table.origin))
+    keys = [pd.concat([each.keys[name].astype(object) for each in (sums, rows)]) for name in roles.label_columns]
+    group, size = key_codes(keys)[len(sums) :], _sizes(roles, rows)
+    count = rows.sums["successes" if roles.successes else "events"]
+    order = np.lexsort((count, size, group))
+    order = order[((group < len(sums)) & np.isin(rows.caption, scanned.entries.caption) & (size > 0))[order]]
+    group, count, size = group[order], count[order], size[order]
+    if not count.all():
+        return groups
+    # The middle row of each of a few equal stretches, in the order of their sizes
+    number = np.bincount(group, minlength=len(sums))[:, None]
+    columns = np.arange(max(_KEPT_ROWS // len(sums), _FEWEST_KEPT))
+    kept = np.minimum(number, len(columns))
+    places = number.cumsum(axis=0) - number + (2 * columns + 1) * number // np.maximum(2 * kept, 1)
+    counts, sizes = (np.append(each, 0)[np.where(columns < kept, places, -1)] for each in (count, size))
+    return replace(groups, row_counts=counts, row_sizes=sizes)
 
 
 def _some_groups(roles: Roles, groups: Aggregates, scanned: Scan, origin: Origin) -> dict[str, list[object]]:

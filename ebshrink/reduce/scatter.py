@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ebshrink.noise.counts import Scatter
+from ebshrink.likelihoods.counts import Scatter
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.tables.aggregates import Cells, Column
 

@@ -26,7 +26,12 @@ def write_noise(noise: NoiseModel) -> Json | None:
         weights = noise.parts._asdict() | {"sigma": noise.sigma, "as_designed": noise.as_designed}
         return (write_noise(noise.base) or {}) | {"weights": without_defaults(weights, as_designed=False)}
     if isinstance(noise, TruncatedCounts):
-        return {"truncated": asdict(noise)}
+        rows = _write_overdispersion(noise.between_rows) if noise.between_rows else {}
+        return rows | {
+            "truncated": without_defaults(
+                vars(noise) | {"between_rows": None}, between_rows=None, shifted=0, censored=0
+            )
+        }
     if isinstance(noise, ArmNoise):
         return asdict(noise)
     if isinstance(noise, CountNoise):
@@ -71,15 +76,19 @@ def _read_base(record: Record, family: str, sigma: float | None) -> NoiseModel:
     if "truncated" in record:
         part = record.record("truncated")
         least, strength, spread = (part.number(key, least=0) for key in ("least", "strength", "spread"))
-        expect(family != "normal" and least >= 1 >= strength, "the noise does not match the family")
-        return TruncatedCounts(least, strength, part.number("centre"), spread)
+        shifted, censored = (part.number(key, 0.0, least=0) for key in ("shifted", "censored"))
+        expect(
+            family != "normal" and least >= 1 >= max(strength, shifted, censored), "the noise does not match the family"
+        )
+        between_rows = _read_count_noise(record) if "prior_df" in record else None
+        return TruncatedCounts(least, strength, part.number("centre"), spread, shifted, censored, between_rows)
     limits = _read_limits(record.record("limits"))
     if "prior_df" not in record:
         return TextbookNoise(sigma, limits)
+    if family != "normal":
+        return _read_count_noise(record)
     centre, prior_df = record.number("centre"), record.number("prior_df", positive=True)
     expect(abs(centre) < _LARGEST and prior_df < _LARGEST, "the noise is out of range")
-    if family != "normal":
-        return CountNoise(**vars(_read_overdispersion(record)), centre=centre, spread=record.number("spread", least=0))
     part = record.record("curve")
     curve = VarianceCurve(
         part.number("constant"), part.number("linear"), part.number("quadratic"), part.number("floor", positive=True)
@@ -93,6 +102,12 @@ def _read_base(record: Record, family: str, sigma: float | None) -> NoiseModel:
     return MeasurementNoise(
         centre, unit, curve, average, prior_df, skewness, guesswork, grain, limits, wild_variance, skewed_scatter
     )
+
+
+def _read_count_noise(record: Record) -> CountNoise:
+    centre = record.number("centre")
+    expect(abs(centre) < _LARGEST, "the noise is out of range")
+    return CountNoise(**vars(_read_overdispersion(record)), centre=centre, spread=record.number("spread", least=0))
 
 
 def _write_overdispersion(overdispersion: Overdispersion) -> Json:

@@ -16,10 +16,15 @@ def wild_row(group: object, value: float) -> str:
     )
 
 
-def small_counts_left_out(least: int) -> str:
+def small_counts_left_out(least: int, chance: float) -> str:
+    found = "so the table seems to leave out or raise the smaller ones. The estimates allow for that"
+    if chance < 1:
+        found = (
+            f"so the table may leave out or raise the smaller ones. The chance of that is put at {chance:.0%}, and the "
+            "estimates and intervals allow for both cases"
+        )
     return (
-        f"No count is under {least}, though many are just {least}, so the table seems to leave out the groups with "
-        "fewer. The estimates allow for that: a small group was lucky to be listed. If you have the others, add them. "
+        f"No count is under {least}, though many are just {least}, {found}. If rows are missing, add them. "
         f"If no count can be under {least}, give --method hb."
     )
 

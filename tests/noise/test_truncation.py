@@ -1,10 +1,10 @@
-"""Tables that leave out the groups with small counts."""
+"""Tables that leave out small counts, and counts that have a floor by nature."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import integrate, stats
 
 import ebshrink
 from ebshrink.likelihoods.binomial import Proportions
@@ -35,8 +35,9 @@ def test_the_likelihood_has_the_score_and_information_of_a_truncated_count(famil
     assert_allclose(np.diff(ours, 2, axis=0), np.diff(exact, 2, axis=0), rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [SHARE, RATE, SHARE | {"within": "region"}], ids=["shares", "rates", "within"])
-@pytest.mark.parametrize(("least", "count"), [(1, 600), (5, 3000)])
+@pytest.mark.parametrize(("least", "count"), [(1, 2400), (5, 3000)])
 def test_the_estimates_are_not_too_high_and_their_intervals_cover(options, least, count):
     tables = []
     for seed in range(4):
@@ -65,6 +66,88 @@ def test_the_estimates_are_not_too_high_and_their_intervals_cover(options, least
 )
 def test_other_tables_are_taken_as_they_stand(change):
     assert ebshrink.fit(change(sellers()), **RATE).summary["noise"] is None
+
+
+def scored(table, **options):
+    """The fit's table with each seller's truth, and whether each interval covers it."""
+    truth = table.assign(expected=table["truth"] * table["visits"]).groupby("seller")[["expected", "visits"]].sum()
+    found = ebshrink.fit(table, **options).table.set_index("seller").assign(truth=truth["expected"] / truth["visits"])
+    return found.assign(covers=found["truth"].between(found["lower"], found["upper"]))
+
+
+def with_floor(table, least=1):
+    return table.assign(orders=table["orders"] + least, truth=table["truth"] + least / table["visits"])
+
+
+def days(seed, count=150):
+    random = np.random.default_rng(seed)
+    table = sellers(seed, count).loc[np.repeat(np.arange(count), 15)]
+    visits = np.ceil(table["visits"] * random.lognormal(0, 0.5, len(table))).astype(int)
+    return table.assign(visits=visits, orders=random.binomial(visits, table["truth"]))
+
+
+def test_a_truncated_poisson_is_a_shifted_mixture_of_poissons():
+    """So no data from rows of one size can rule out a floor."""
+    mean, counts = 1.7, np.arange(1, 9)
+    mixed = integrate.quad_vec(lambda at: stats.poisson(at).pmf(counts - 1) * np.exp(at) / np.expm1(mean), 0, mean)[0]
+    assert_allclose(mixed, stats.poisson(mean).pmf(counts) / stats.poisson(mean).sf(0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("least", "count"), [(1, 2400), (5, 400)])
+def test_a_floor_is_not_taken_for_truncation(least, count):
+    table = pd.concat(scored(with_floor(sellers(seed, count), least), **RATE) for seed in range(3))
+    assert table["estimate"] @ table["n"] == pytest.approx(table["truth"] @ table["n"], rel=0.04)
+    assert ((table["estimate"] - table["truth"]) ** 2).sum() < ((table["raw"] - table["truth"]) ** 2).sum()
+    assert table["covers"].mean() > 0.91
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", [with_floor, lambda table: table.query("orders > 0")], ids=["floor", "truncated"])
+def test_where_the_data_cannot_tell_the_intervals_cover_either_way(change):
+    """With exponential rates the counts are geometric, and a truncated geometric is a shifted one."""
+    tables = []
+    for seed in range(5):
+        random, table = np.random.default_rng(seed), sellers(seed, 400)
+        truth = random.exponential(0.03, len(table))
+        table = change(table.assign(truth=truth, orders=random.poisson(truth * table["visits"])))
+        assert 0 < ebshrink.fit(table, **RATE).summary["noise"]["truncation_chance"] < 1
+        tables.append(scored(table, **RATE))
+    assert pd.concat(tables)["covers"].mean() > 0.9
+
+
+def test_small_counts_that_were_raised_are_allowed_for():
+    raised = (sellers(seed).query("visits > 40").eval("orders = orders.clip(lower=3)") for seed in range(4))
+    table = pd.concat(scored(each, **RATE) for each in raised)
+    assert table["estimate"].mean() == pytest.approx(table["truth"].mean(), rel=0.15)
+    assert table["covers"].mean() > 0.85
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [SHARE, RATE], ids=["shares", "rates"])
+def test_days_with_no_event_may_be_left_out(options):
+    table = pd.concat(scored(days(seed).query("orders > 0"), **options) for seed in range(3))
+    assert table["raw"].mean() > 1.5 * table["truth"].mean()
+    assert table["estimate"].mean() == pytest.approx(table["truth"].mean(), rel=0.1)
+    assert table["covers"].mean() > 0.92
+
+
+def test_days_that_have_a_floor_or_a_zero_are_not_truncated():
+    assert ebshrink.fit(with_floor(days(0)), **RATE).summary["noise"]["truncation_chance"] < 0.1
+    assert ebshrink.fit(days(0).sort_values("orders", ascending=False), **RATE).summary["noise"]["model"] == (
+        "repeated counts"
+    )
+
+
+def test_days_give_one_answer_in_any_order_from_a_file_and_from_a_stored_model(tmp_path):
+    table = days(0, 40).query("orders > 0")[["seller", "orders", "visits"]]
+    table[::-1].to_csv(tmp_path / "days.csv", index=False)
+    fit = ebshrink.fit(table, **RATE)
+    assert fit.summary["noise"]["truncation_chance"] > 0
+    assert_allclose(ebshrink.fit(tmp_path / "days.csv", **RATE).table["sd"][::-1], fit.table["sd"], rtol=1e-3)
+    assert_allclose(ebshrink.fit(table, **RATE, per=100).table["sd"], 100 * fit.table["sd"], rtol=1e-3)
+    fit.save(tmp_path / "model.json")
+    pd.testing.assert_frame_equal(ebshrink.load(tmp_path / "model.json").predict(table), fit.predict(table))
 
 
 def test_a_namesake_does_not_undo_the_correction():

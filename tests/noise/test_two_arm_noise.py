@@ -12,8 +12,8 @@ from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.contingency_tables import StratifiedTable
 
 import ebshrink
+from ebshrink.likelihoods.counts import Scatter
 from ebshrink.noise import learn_noise
-from ebshrink.noise.counts import Scatter
 from ebshrink.wording.noise import noise_sentences
 
 pytestmark = pytest.mark.slow
