@@ -106,6 +106,11 @@ class Likelihood(PerGroup, ABC):
         return 1.0
 
     @property
+    def presumed_nulls(self) -> float:
+        """Null groups to presume for each real one, where a bias could move a crowd of them off the reference."""
+        return 0.0
+
+    @property
     def unbiased(self) -> bool:
         """Whether the estimates on the link scale are unbiased, so that their total is a benchmark."""
         return self.identity_link

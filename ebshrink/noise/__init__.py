@@ -16,6 +16,7 @@ from ebshrink.noise.arms import ArmNoise, WidenedNoise, scatters_of
 from ebshrink.noise.counts import CountNoise
 from ebshrink.noise.extreme_rows import scale_limits
 from ebshrink.noise.measurements import GroupVariances, MeasurementNoise
+from ebshrink.noise.stated import CorrelatedErrors
 from ebshrink.noise.truncation import TruncatedCounts
 from ebshrink.noise.weighted import WeightedNoise
 from ebshrink.notes import Note
@@ -57,7 +58,7 @@ def _learn_base(groups: Groups, unadjusted: Groups | None = None) -> NoiseModel:
     sigma, limits = groups.pooled_sigma(), scale_limits(unadjusted if isinstance(unadjusted, Measurements) else groups)
     if GroupVariances.of(groups)[0].variance.any():
         return replace(MeasurementNoise.learn(groups), limits=limits)
-    return TextbookNoise(sigma, limits)
+    return CorrelatedErrors.learn(groups) or TextbookNoise(sigma, limits)
 
 
 def contradictions(groups: Groups) -> list[Note]:

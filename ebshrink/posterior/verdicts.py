@@ -106,7 +106,8 @@ def null_chances(rule: Rule, sample: Sample, reference: Array, *, mapped: bool =
     columns = in_blocks(densities, len(distinct), 2 * (rule.width + _BUMPS))
     within_prior, table, noise = (column[place] for column in columns)
     table = np.maximum(table, 1e-100)
-    chances = np.maximum(within_prior, _fitted_spike(table, _by_noise(noise, noisy), noisy, _NULL_GROUPS))
+    null_groups = _NULL_GROUPS + data.presumed_nulls * min(noisy.sum(), _MOST_WEIGHED) / 2  # in each half
+    chances = np.maximum(within_prior, _fitted_spike(table, _by_noise(noise, noisy), noisy, null_groups))
     if not mapped or sample.base_variance is None:
         return chances
     distance = np.abs(sample.base - reference) / np.sqrt(sample.base_variance[noisy].mean() + 1e-300)

@@ -8,6 +8,7 @@ from ebshrink.likelihoods.groups import NoiseModel, TextbookNoise
 from ebshrink.noise.arms import ArmNoise, DesignEffects, WidenedNoise
 from ebshrink.noise.counts import CountNoise, Overdispersion
 from ebshrink.noise.measurements import MeasurementNoise, VarianceCurve
+from ebshrink.noise.stated import CorrelatedErrors
 from ebshrink.noise.truncation import TruncatedCounts
 from ebshrink.noise.weighted import RowVariance, WeightedNoise
 from ebshrink.stored.record import Json, Record, expect, without_defaults
@@ -25,6 +26,8 @@ def write_noise(noise: NoiseModel) -> Json | None:
     if isinstance(noise, WeightedNoise):
         weights = noise.parts._asdict() | {"sigma": noise.sigma, "as_designed": noise.as_designed}
         return (write_noise(noise.base) or {}) | {"weights": without_defaults(weights, as_designed=False)}
+    if isinstance(noise, CorrelatedErrors):
+        return (write_noise(noise.base) or {}) | {"correlated_errors": noise.strength}
     if isinstance(noise, TruncatedCounts):
         rows = _write_overdispersion(noise.between_rows) if noise.between_rows else {}
         return rows | {
@@ -99,9 +102,12 @@ def _read_base(record: Record, family: str, sigma: float | None) -> NoiseModel:
     wild_variance = record.number("wild_variance", np.inf, positive=True)
     skewed_scatter = record.number("skewed_scatter", 0.0, least=0)
     expect(skewed_scatter <= 1, "the noise is out of range")
-    return MeasurementNoise(
+    noise = MeasurementNoise(
         centre, unit, curve, average, prior_df, skewness, guesswork, grain, limits, wild_variance, skewed_scatter
     )
+    correlated = record.number("correlated_errors", 0.0, least=0)
+    expect(correlated <= 1, "the noise is out of range")
+    return CorrelatedErrors(noise, correlated) if correlated else noise
 
 
 def _read_count_noise(record: Record) -> CountNoise:
