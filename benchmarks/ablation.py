@@ -79,7 +79,6 @@ OF_THE_NOISE = {
     "arms' shrunken rates": (arms, "BORROWED_EVENTS", 0.5, "rare_arms_difference"),
     "false precision of skewed rows": (student.Student, "_false_precision", 1.0, "shifted_skewed_rows"),
     "skewed intervals": (summaries, "skewed", lambda components, _: components, "prices"),
-    "bursts": (counts, "_BURSTS", NEVER, "bursty_days"),
     "a test keeps its own variance": (arms, "_KEPT_SHARE", 0, "revenue_tests"),
     "more noise for a ratio of amounts": (phases, "_SHORTFALL", 0, "relative_revenue_tests"),
     "users with several rows": (units, "_FEWEST_UNITS", np.inf, "returning_users"),

@@ -15,6 +15,8 @@ from ebshrink.numerics.types import TINY, Array, Mask
 
 POINT_MASS = 1e-40  # stands in for a spread of 0, whose reciprocal the formulas need
 WIDEST_SPREAD = 1e4
+# Of the rate, in a design effect: 1 for gamma rows, and about 2 for lognormal ones whose sd equals their mean.
+_BURST_POWER, _MOST_GROWTH = 1.5, 3.0
 _ALIKE_IN_SIZE = 5  # groups
 _LEAST_VARIANCE = 1e-6  # of a count; where every trial succeeds, it is 0 but for rounding
 _SHORTFALL, _PLAIN_SHORTFALL = (0.2, 0.4), (1.5, 2.5)  # of a χ² over its df; and that in standard errors
@@ -27,6 +29,7 @@ class Counted(Likelihood):
     count: Array
     size: Array
     has_floor: bool = field(default=False, kw_only=True)  # whether no count can be under some least one
+    extra_share: Array | float = field(default=0.0, kw_only=True)  # of the variance, that is due to variation in rows
 
     @property
     def link_unit(self) -> float:
@@ -65,7 +68,18 @@ class Counted(Likelihood):
 
     def deflated(self, design_effects: Array) -> Self:
         """The likelihood of the effective counts (Rao and Scott 1992)."""
-        return replace(self, count=self.count / design_effects, size=self.size / design_effects)
+        count, size, extra_share = self.count / design_effects, self.size / design_effects, 1 - 1 / design_effects
+        return replace(self, count=count, size=size, extra_share=np.maximum(extra_share, 0))
+
+    def for_test_of(self, centre: Array) -> Self:
+        """A group that has met no burst has a low rate and calm rows together, and looks precise just when it is wrong.
+
+        So its extra variation is carried from its own rate up to the centre's.
+        """
+        if not np.any(self.extra_share):
+            return self
+        growth = np.maximum(self.unit_variance(self.mean_at(centre)) / self.unit_variance(self.unshrunk()[1]), 1)
+        return self.deflated(1 + self.extra_share * (np.minimum(growth, _MOST_GROWTH) ** _BURST_POWER - 1))
 
     def repeats(self) -> list[Array]:
         return [self.count, self.size]

@@ -20,8 +20,6 @@ from ebshrink.numerics.types import Array
 _EXTRA_PRECISION = 0.25  # of the logarithm of a typical row's extra variance, in units of its textbook variance
 # Where under the first share of the groups have several rows, those may be namesakes and the single rows totals.
 _REPEATED_AS_A_RULE = (0.1, 0.4)
-_BURSTS = (0.3, 0.6)  # the sd of a row's true rate over its mean
-_MOST_FACTOR = 20.0  # beyond it, a group's rows are mistaken rather than bursty
 _LOG_CHANCES = np.log([0.5, 0.125, 0.125, 0.25])  # of no extra variation, and of each kind in `_kinds`
 
 
@@ -37,7 +35,7 @@ class Overdispersion:
     single_row_share: float = 1.0  # of the extra variation, that a group of one row is given
     largest_row: float = np.inf  # a lone row that is larger still is taken for a sum of such rows
     strength: float = 1.0  # the share of the extra variation that is applied
-    least_factor: float = 0.0  # under each group's φ; see `CountNoise.learn`
+    least_factor: float = 0.0  # under each group's φ, in a stored model that has one
 
     @classmethod
     def fit(cls, scatter: Scatter, trial: float) -> Self:
@@ -92,19 +90,9 @@ class CountNoise(Overdispersion):
 
     @classmethod
     def learn(cls, groups: Counts) -> Self:
-        """Some group's `Scatter` must have degrees of freedom.
-
-        Rates that swing by a large share of themselves come in bursts. A group that has met none has a low φ and a low
-        rate together, and looks precise just when it is wrong. So there no group's φ is taken to be under the mean.
-        """
+        """Some group's `Scatter` must have degrees of freedom."""
         centre = groups.likelihood(None).pooled_centre(np.ones(len(groups.size)))
-        scatter, trial = groups.scatter_of_rows, groups.trial
-        noise = replace(cls.fit(scatter, trial), centre=centre)
-        dispersion, df, row_size, unit_variance, *_ = (values[scatter.df > 0] for values in scatter)
-        extra = noise.extra @ _kinds(row_size, unit_variance, trial)
-        bursts = ramp(float(np.sqrt(np.median(extra / (row_size * unit_variance)))), *_BURSTS)
-        mean_factor = np.average(np.minimum(dispersion / (1 + extra), _MOST_FACTOR), weights=df)
-        noise = replace(noise, least_factor=bursts * float(mean_factor))
+        noise = replace(cls.fit(groups.scatter_of_rows, groups.trial), centre=centre)
         return replace(noise, spread=rough_spread(noise.likelihood(groups), centre))
 
     def df(self, groups: Groups) -> float:

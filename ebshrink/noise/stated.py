@@ -6,7 +6,7 @@ safer reading, so such standard errors are treated as those of a few rows.
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ebshrink.likelihoods.groups import EffectiveNoise, Groups, TextbookNoise
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.likelihoods.student import Student
 from ebshrink.noise.measurements import MeasurementNoise
+from ebshrink.notes import Note
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.ordering import quantile
 
@@ -60,6 +61,14 @@ class CorrelatedErrors(EffectiveNoise):
     def likelihood(self, groups: Groups) -> Likelihood:
         data = super().likelihood(groups)
         return UnsizedStudent(**data.__getstate__(), strength=self.strength) if isinstance(data, Student) else data
+
+    def notes(self, groups: Groups) -> list[Note]:
+        return [Note("errors_follow_estimates")]
+
+    def summary(self, groups: Groups) -> dict[str, Any]:
+        """Without sizes there is no row whose sd could be given."""
+        assert isinstance(self.base, MeasurementNoise)
+        return {"model": "correlated standard errors", "skewness": self.base.skewness}
 
 
 def _correlation(groups: Measurements) -> float:

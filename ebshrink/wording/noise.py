@@ -29,6 +29,13 @@ def small_counts_left_out(least: int, chance: float) -> str:
     )
 
 
+def errors_follow_estimates() -> str:
+    return (
+        "The standard errors move with the estimates, as those of skewed data do. A small one may then be luck, so "
+        "it is trusted less, and verdicts are cautious. If you have each group's size, give it as --n."
+    )
+
+
 def one_cluster_each() -> str:
     return (
         "No area has rows from more than one cluster, so nothing shows how much an area's clusters differ. Each "

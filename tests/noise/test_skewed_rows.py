@@ -73,6 +73,64 @@ def test_a_page_that_met_no_burst_is_not_called_low():
     assert wrong <= FDR * called + 2 * np.sqrt(FDR * called)
 
 
+def verdict_counts(table, truth, reference):
+    """How many verdicts are wrong, and how many there are."""
+    sides = (table["verdict"] == "above").to_numpy(int) - (table["verdict"] == "below").to_numpy(int)
+    return np.count_nonzero(sides * (sides != np.sign(truth - reference))), np.count_nonzero(sides)
+
+
+@pytest.mark.slow
+def test_few_verdicts_are_wrong_where_some_groups_are_far_burstier_than_others():
+    counts = []
+    for seed in range(TABLES):
+        random = np.random.default_rng(seed)
+        truth = 20 * np.exp(0.5 * random.normal(size=200) * (random.random(200) > 0.8))
+        page = np.repeat(np.arange(200), random.integers(10, 30, 200))
+        sd = random.uniform(0.05, 1, 200)[page]
+        days = pd.DataFrame({"page": page, "views": random.poisson(truth[page] * random.lognormal(-(sd**2) / 2, sd))})
+        fit = ebshrink.fit(days.assign(days=1), group="page", events="views", exposure="days", threshold=20, fdr=FDR)
+        counts.append(verdict_counts(fit.table.sort_values("page"), truth, 20))
+    wrong, called = np.sum(counts, axis=0)
+    assert called > 10 * TABLES
+    assert wrong <= FDR * called + 2 * np.sqrt(FDR * called)
+
+
+def means_and_errors(seed, multiplied):
+    """With no sizes."""
+    random = np.random.default_rng(seed)
+    effects = random.normal(size=200) * (random.random(200) > 0.8)
+    group = np.repeat(np.arange(200), random.integers(5, 40, 200))
+    truth, noise = np.exp(effects) if multiplied else 1 + effects, random.lognormal(-0.5, 1, len(group))
+    rows = pd.Series(truth[group] * noise if multiplied else truth[group] + noise - 1)
+    return rows.groupby(group).agg(value="mean", se="sem"), truth
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("multiplied", [False, True])
+def test_few_verdicts_are_wrong_from_means_and_standard_errors_alone(multiplied):
+    counts, coverages = [], []
+    for seed in range(TABLES):
+        means, truth = means_and_errors(seed, multiplied)
+        table = ebshrink.fit(means, value="value", se="se", threshold=1, fdr=FDR).table.sort_values("row")
+        counts.append(verdict_counts(table, truth, 1))
+        coverages.append(np.mean((table["lower"] <= truth) & (truth <= table["upper"])))
+    wrong, called = np.sum(counts, axis=0)
+    assert called > 3 * TABLES
+    assert wrong <= FDR * called + 2 * np.sqrt(FDR * called)
+    assert np.mean(coverages) > 0.92
+
+
+def test_standard_errors_are_doubted_only_if_they_move_with_their_estimates(tmp_path):
+    means, _ = means_and_errors(0, multiplied=True)
+    fit = ebshrink.fit(means, value="value", se="se")
+    assert "errors_follow_estimates" in fit.summary["note_codes"]
+    fit.save(tmp_path / "model.json")
+    pd.testing.assert_frame_equal(ebshrink.load(tmp_path / "model.json").predict(means), fit.predict(means))
+    np.testing.assert_allclose(fit.predict(means)["raw_se"], fit.table["raw_se"])
+    shuffled = means.assign(se=np.random.default_rng(0).permutation(means["se"]))
+    assert ebshrink.fit(shuffled, value="value", se="se").summary["noise"] is None
+
+
 def test_one_large_sale_does_not_win_a_test(tmp_path):
     random = np.random.default_rng(0)
     test = np.repeat(np.arange(60), 1000)
