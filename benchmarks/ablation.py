@@ -20,7 +20,7 @@ from ebshrink import noise
 from ebshrink.likelihoods import student
 from ebshrink.methods import auto
 from ebshrink.methods.auto import shapes, size_trend
-from ebshrink.noise import arms, counts, measurements, truncation, variances
+from ebshrink.noise import arms, counts, measurements, stated, truncation, variances
 from ebshrink.posterior import summaries
 from ebshrink.priors import outliers
 from ebshrink.priors.flexible import NO_WEIGHT
@@ -82,13 +82,14 @@ OF_THE_NOISE = {
     "a test keeps its own variance": (arms, "_KEPT_SHARE", 0, "revenue_tests"),
     "more noise for a ratio of amounts": (phases, "_SHORTFALL", 0, "relative_revenue_tests"),
     "users with several rows": (units, "_FEWEST_UNITS", np.inf, "returning_users"),
+    "errors that follow estimates": (stated, "_PLAIN_CORRELATION", NEVER, "errors_from_estimates"),
     "small counts left out": (truncation, "_MISSED_ROWS", NEVER, "sellers_with_orders"),
     "only where counts rise with size": (truncation, "_rise", lambda *_: np.inf, "planned_visits"),
     "a floor against truncation": (truncation, "_evidence", lambda cause, *_: 99 * (cause == "truncated"), "own_votes"),
 }
 OF_THE_PRIOR = {
     "size trend": (size, "_FREEDOM_FOR_TREND", NEVER, "size_matters_with_a_covariate"),
-    "waves in the trend": (size, "_WAVE_HEIGHTS", 1e-3, "size_matters_with_a_covariate"),
+    "waves in the trend": (size, "_POLYNOMIALS", size._POLYNOMIALS * 1e-3, "size_matters_with_a_covariate"),
     "no trend in few groups": (size, "_FREEDOM_FOR_TREND", ALWAYS, "ten_studies"),
     "spread's slope in size": (size_trend, "_STEEPEST_SLOPE", 0, "small_groups_differ"),
     "usual slope": (size_trend, "USUAL_SLOPE", 0, "small_groups_differ"),
@@ -120,7 +121,7 @@ OF_THE_PRIOR = {
         "a_few_real_among_rare",
     ),
     "skew discount on outliers": (outliers, "_SKEWED_REACH", 0, "single_skewed_rows"),
-    "benchmarking": (auto, "benchmark_shift", lambda *_: 0.0, "errors_from_estimates"),
+    "benchmarking": (auto, "benchmark_shift", lambda *_: 0.0, "sparse_revenue"),
     "total of rare amounts": (auto, "_SKEWNESS_FOR_TOTAL", NEVER, "rare_claims"),
 }
 ABLATIONS = OF_THE_NOISE | OF_THE_PRIOR

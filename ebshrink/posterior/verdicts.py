@@ -106,7 +106,7 @@ def null_chances(rule: Rule, sample: Sample, reference: Array, *, mapped: bool =
     columns = in_blocks(densities, len(distinct), 2 * (rule.width + _BUMPS))
     within_prior, table, noise = (column[place] for column in columns)
     table = np.maximum(table, 1e-100)
-    null_groups = _NULL_GROUPS + data.presumed_nulls * min(noisy.sum(), _MOST_WEIGHED) / 2  # in each half
+    null_groups = _NULL_GROUPS + data.presumed_nulls * min(int(noisy.sum()), _MOST_WEIGHED) / 2  # in each half
     chances = np.maximum(within_prior, _fitted_spike(table, _by_noise(noise, noisy), noisy, null_groups))
     if not mapped or sample.base_variance is None:
         return chances

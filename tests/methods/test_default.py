@@ -86,7 +86,7 @@ def test_standard_errors_computed_from_the_estimates_do_not_drag_the_target():
     result, plain = sample.fit("auto"), sample.fit("eb").table
     assert abs(result.table["estimate"].mean() - truth.mean()) < abs(plain["estimate"].mean() - truth.mean()) / 4
     assert error(result.table, truth) < error(plain, truth)
-    assert any("not typical" in note for note in result.summary["notes"])
+    assert "errors_follow_estimates" in result.summary["note_codes"]
 
 
 def test_moving_the_target_for_noisy_groups_spares_the_precise_ones():
