@@ -157,6 +157,14 @@ class Likelihood(PerGroup, ABC):
     def linked(self) -> Linked:
         """A normal approximation on the link scale, for placing grids and starting searches."""
 
+    def linked_at(self, centre: Array) -> Linked:
+        """The same, were the true values at this centre: the working response of a generalised linear model."""
+        if self.identity_link:
+            return self.linked()
+        _, score, curvature = self.expansion(centre, np.zeros(1))
+        variance = 1 / np.maximum(curvature, 1e-300)
+        return Linked(centre + score * variance, variance)
+
     def repeats(self) -> list[Array]:
         """Arrays that identify a group's data, where many groups are likely to share them; otherwise none."""
         return []

@@ -82,7 +82,8 @@ class TermsFit(NamedTuple):
 def fit_with_covariates(groups: Attributes, terms: list[Term], sites: Sites) -> TermsFit:
     """The fit of the `terms`, with curves and pairs added. The first is the regression, whose lines are shrunk."""
     search = _Search(groups)
-    terms = [search.with_lines(terms[0], sites.total_variance / max(len(search.shapes), 1)), *terms[1:]]
+    variances = groups.covariate_strengths * sites.total_variance / max(len(search.shapes), 1)
+    terms = [search.with_lines(terms[0], variances), *terms[1:]]
     model = MixedModel(tuple(term.block(groups) for term in terms), own=True)
     fitted, factors = _with_ceilings(TermsFit(terms, GroupFit.of(model, sites, FOR_ESTIMATES)))
     found = search.shrunken(fitted, [])
@@ -253,12 +254,12 @@ class _Search:
 
     def _sets(self, surfaces: Sequence[tuple[Surface, float]]) -> list[ColumnSet]:
         """The candidates' sets. A possible code gets at least the variance of the error that it makes in the line."""
-        count = len(self.shapes)
-        sets = [ColumnSet(1, _LINES, LIKELY.among(count), 1 / count)] * count
-        for at, each in enumerate(self.shapes):
+        count, strengths = len(self.shapes), self._groups.covariate_strengths
+        sets = [ColumnSet(1, _LINES, LIKELY.among(count), 1 / count, strength=each) for each in strengths]
+        for at, (each, strength) in enumerate(zip(self.shapes, strengths, strict=True)):
             if each.bends:
-                sets.append(ColumnSet(each.bends, _BENDS, POSSIBLE, _START, at))
-            sets += [ColumnSet(1, _CODES, UNLIKELY, _START, at, inherited=error) for error in each.line_errors]
+                sets.append(ColumnSet(each.bends, _BENDS, POSSIBLE, _START, at, strength=strength))
+            sets += [ColumnSet(1, _CODES, UNLIKELY, _START, at, error, strength) for error in each.line_errors]
         for family, (surface, strength) in enumerate(surfaces, start=_SURFACES):
             product = ColumnSet(1, family, POSSIBLE, _START, strength=strength)
             twists = product._replace(size=len(surface.centres) - 1, after=len(sets))

@@ -28,6 +28,7 @@ from ebshrink.models.group_amounts import (
     multiplied_share,
     plausibility,
 )
+from ebshrink.models.leakage import trust_in_covariates
 from ebshrink.models.screening import with_trends_and_seasons
 from ebshrink.models.shared_effects import SharedEffects, Structure
 from ebshrink.notes import Note
@@ -45,6 +46,7 @@ _HELD = 1e-6  # times a term's variance, it is as if the effects were known
 # under which expectation propagation settles even for a table with no events.
 _TEXTBOOK_SD, _PENALISED_SD = 10.0, 2.5
 _NAMED = ("factor", "interaction")  # kinds of levels that are covariates, and not a sample of a population
+_MOST_LEAKS = 5
 _REWEIGHTINGS = 2  # of amounts, whose noise depends on the level that is being fitted
 
 
@@ -147,6 +149,11 @@ def learn_structure(
     if groups.covariates is None and all(isinstance(term, SizeTrend) for term in terms):  # a method fits that by itself
         return None, notes
     shared = _fit_terms(fitted, past, terms, penalised=method.adaptive)
+    for _ in range(0 if groups.covariates is None else _MOST_LEAKS):  # one may hide another
+        if (trust := trust_in_covariates(shared)).min() == 1:
+            break
+        fitted = replace(fitted, trust=tuple(trust * (fitted.trust or 1)))
+        shared = _fit_terms(fitted, past, terms, penalised=True)
     additive = _placed(groups, sample, shared, rows)
 
     mapped_share = shared.mapped_share() if method.adaptive and not controls else 0.0

@@ -130,6 +130,11 @@ class SharedEffects:
         return isinstance(self.terms[-1], SizeTrend)
 
     @property
+    def leaking(self) -> list[int]:
+        """The numeric covariates that have little or no weight, since they hold the results' own noise."""
+        return [at for at, trust in enumerate(self.groups.trust) if trust < 0.5]
+
+    @property
     def own(self) -> float:
         """The variance of a group's own effect."""
         return self.fit.solution.parameters.own

@@ -266,6 +266,8 @@ class _PriorFitter:
         learned, notes = learn_structure(
             groups, sample, method, settings, margins=margins, zero=zero, controls=controls
         )
+        if learned and learned.shared.leaking:
+            notes.append(Note("covariates_leak", columns=[target.slopes[at].column for at in learned.shared.leaking]))
         if learned and exact.any():  # they have informed the others, and keep their own values
             data = learned.sample.normal
             data = replace(data, x=np.where(exact, 0, data.x), variance=np.where(exact, np.inf, data.variance))

@@ -26,7 +26,7 @@ def attribute_entries(fit: StratumFit) -> list[dict[str, Any]]:
         return []
     from ebshrink.models.importance import importances, profiles
 
-    found = importances(shared)
+    found = [each for each in importances(shared) if each.matters or not {*each.numbers} & {*shared.leaking}]
     names = [slope.column for slope in fit.stratum.target.slopes]
     alone = [each.numbers[0] for each in found if each.matters and len(each.numbers) == 1 and not each.factors]
     shapes = {at: profile.shape for at, profile in zip(alone, profiles(shared, alone), strict=True)}

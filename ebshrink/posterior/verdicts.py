@@ -98,7 +98,7 @@ def null_chances(rule: Rule, sample: Sample, reference: Array, *, mapped: bool =
         prior = rule.before_data(block)
         null = log_marginal(centre, np.zeros(1))
         marginal = normalise(np.log(prior.weights) + log_marginal(prior.means, prior.variances))[1]
-        noise = np.where(block.likelihood.informative, _link_noise(block, centre), 1)
+        noise = np.where(block.likelihood.informative, block.likelihood.linked_at(centre).variance, 1)
         within_prior = np.exp(np.minimum(_log_largest_spike(prior, centre, noise) + null - marginal, 0))
         table = normalise(np.vstack([null, marginal, log_marginal(centre + bumps, bumps**2 / 4)]))[0]
         return [within_prior, table.T, noise]
@@ -130,14 +130,6 @@ def _fitted_spike(table: Array, sets: Array, noisy: Mask, null_groups: float) ->
     weights = sets.T @ [best_weights(table[rows].T, each[rows], pseudo) for each in sets]
     chances: Array = weights[:, 0] * table[:, 0] / (weights * table).sum(axis=1)
     return chances
-
-
-def _link_noise(sample: Sample, centre: Array) -> Array:
-    """The noise variance on the link scale, were the true value at this centre."""
-    data = sample.likelihood
-    if data.identity_link:
-        return data.linked().variance
-    return 1 / np.maximum(data.expansion(centre, np.zeros(1)).curvature, 1e-300)
 
 
 def _log_largest_spike(prior: Components, centre: Array, null_variance: Array) -> Array:

@@ -20,6 +20,8 @@ from ebshrink.numerics.codes import combined
 from ebshrink.numerics.graphs import Graph
 from ebshrink.numerics.types import Array, Mask, Rows, Texts
 
+_LEAST_STRENGTH = 1e-12  # a prior variance must have an inverse
+
 
 class Key(NamedTuple):
     """A column of labels: each row's code, and each code's text. A missing label reads as ""."""
@@ -52,6 +54,7 @@ class Attributes:
     mix: Array | None = None  # groups × columns: what their rows are like
     cycles: tuple[float, ...] = ()  # the periods in each cycle of seasons, shortest first
     covariates: Array | None = None  # the `numbers` but the intercept, before any gap was filled or far value fenced
+    trust: tuple[float, ...] = ()  # about how much of each one's effect to keep, if any leaks the results' noise
     points: Array | None = None  # rows × 3, on the globe; NaN where a place is missing
     graph: Graph | None = None  # or which of them adjoin
 
@@ -67,6 +70,13 @@ class Attributes:
     def group(self) -> tuple[int, ...]:
         """The keys that name a group, whatever the period."""
         return tuple(range(self.parents + self.own))
+
+    @property
+    def covariate_strengths(self) -> Array:
+        """What multiplies each number's prior variances. A plain effect halves only once they are about 1/rows."""
+        trust = np.array(self.trust or np.ones(0 if self.covariates is None else self.covariates.shape[1]))
+        strengths: Array = np.maximum(trust / (trust + (1 - trust) * len(self)), _LEAST_STRENGTH)
+        return strengths
 
     @property
     def periods(self) -> Array:

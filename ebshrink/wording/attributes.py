@@ -23,6 +23,14 @@ def attribute_sentences(summary: dict[str, Any]) -> list[str]:
     return [explained, f"No clear effect was found for {_first(idle)}."] if idle else [explained]
 
 
+def covariates_leak(columns: list[str]) -> str:
+    return (
+        f"Little or no weight went to {listed([*map(repr, columns)])}, which predicted the results more closely than "
+        "their noise allows. A column that is measured on the same sample as the result predicts its luck too. Give "
+        "an earlier period's values in its place, or give it as another outcome."
+    )
+
+
 def has_numbers(summary: dict[str, Any]) -> bool:
     """Whether any numeric covariate was given a curve."""
     return any(each["kind"] == "number" for each in summary.get("attributes") or [])

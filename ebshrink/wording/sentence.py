@@ -1,9 +1,9 @@
 """From a note to its sentence."""
 
 from ebshrink.notes import Note
-from ebshrink.wording import adjustment, files, methods, noise, outcomes, places, reading, structure
+from ebshrink.wording import adjustment, attributes, files, methods, noise, outcomes, places, reading, structure
 
-_TOPICS = (files, reading, methods, noise, outcomes, structure, places, adjustment)
+_TOPICS = (files, reading, methods, noise, outcomes, structure, places, adjustment, attributes)
 
 
 def sentence(note: Note) -> str:

@@ -1,0 +1,97 @@
+"""Covariates that were measured on the same trials as the result, as revenue a visit is beside a conversion rate.
+
+Such a covariate predicts a group's luck along with its true value, so shrinking toward it would leave the luck in the
+estimate. The sign of it is that the results lie nearer their targets than their noise allows. If they lie too near
+their mean as well, the standard errors are merely too large.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from ebshrink.likelihoods.base import Likelihood
+from ebshrink.models.covariates import numbers_of
+from ebshrink.models.shared_effects import SharedEffects
+from ebshrink.numerics.interpolation import ramp
+from ebshrink.numerics.mixture_weights import normalise
+from ebshrink.numerics.ordering import median
+from ebshrink.numerics.types import TINY, Array
+
+_SHARES = np.arange(40) / 40  # of the noise variance that may be missing; the first is none
+_REAL_VARIANCES = np.append(0, np.geomspace(1e-3, 1.5, 40))  # as multiples of the mean square
+_BIN = 0.3  # of log noise variance
+# The prior odds of each, against noise that is as stated. Standard errors are seldom very much too large.
+_LEAK_ODDS = np.full(len(_SHARES) - 1, 0.05) / len(_SHARES)
+_OVERSTATED_ODDS = _LEAK_ODDS * 2 * (1 - _SHARES[1:]) ** 2
+_RARER_IN_COUNTS = 0.1  # whose noise nobody states
+_LIKELY = (0.4, 0.85)  # chances of a leak, over which the covariates that are to blame fade out
+_TO_BLAME = (-4.0, -1.0)  # log odds against the likeliest covariate
+_NO_HELP = (0.6, 0.9)  # the error with a covariate over that without it, where a slight leak is a price worth paying
+
+
+def trust_in_covariates(shared: SharedEffects) -> Array:
+    """How much of each numeric covariate's effect to keep: 1, or down to 0 for one that leaks."""
+    sites = shared.fit.sites
+    data, trust = sites.likelihood, np.ones(shared.groups.numbers.shape[1] - 1)
+    targets, unsure = (each[sites.seen] for each in shared.fit.left_out())
+    about_targets = _scatter(data, targets, unsure)
+    of_shares, leak = normalise(about_targets.evidence[1:] + np.log(_LEAK_ODDS))
+    if leak < logit(_LIKELY[0]):
+        return trust
+    about_mean = _scatter(data, np.full(len(targets), data.pooled_centre(np.ones(len(targets)))), 0.0)
+    odds = _OVERSTATED_ODDS * (1 if data.identity_link else _RARER_IN_COUNTS)
+    overstated = normalise((about_targets.evidence + about_mean.evidence)[1:] + np.log(odds))[1]
+    strength = ramp(float(expit(leak - np.logaddexp(overstated, 0))), *_LIKELY)
+
+    # Without the covariate that is to blame, none of the noise is missing.
+    without = [_scatter(data, targets - each, unsure) for each in _effects(shared)]
+    still_missing = np.array([of_shares @ each.evidence[1:] for each in without])
+    errors = of_shares @ about_targets.errors[1:] / np.array([each.errors[0] for each in without])
+    for at, (blame, error) in enumerate(zip(still_missing.min() - still_missing, errors, strict=True)):
+        trust[at] = 1 - strength * ramp(blame, *_TO_BLAME) * ramp(error, *_NO_HELP)
+    return trust
+
+
+def _effects(shared: SharedEffects) -> Array:
+    """Covariates × groups with data: what each one's line, curve and pairs add to the targets, about their mean."""
+    solution = shared.fit.solution
+    effects = shared.groups.numbers[:, 1:].T * solution.means.blocks[0][1:, None]
+    for at, term in enumerate(shared.terms):
+        for number in numbers_of(term):
+            effects[number] += solution.model.blocks[at].expand(solution.means.blocks[at])
+    centred: Array = effects - (effects @ solution.weights)[:, None] / solution.weights.sum()
+    return centred[:, shared.fit.sites.seen]
+
+
+class _Scatter(NamedTuple):
+    """What the results' gaps from some centres say, were each of the `_SHARES` of their noise in those centres."""
+
+    evidence: Array  # the log Bayes factor against none
+    errors: Array  # a typical group's squared error, once it is shrunk toward its centre
+
+
+def _scatter(data: Likelihood, centres: Array, unsure: Array | float) -> _Scatter:
+    """The centres have the variance `unsure`.
+
+    A gap's variance is also what is left of its noise, and a real one that is the same for all. The normal likelihood
+    is tempered by the gaps' kurtosis. Groups are pooled in bins of their noise, each shared between its two nearest,
+    so that the result is continuous.
+    """
+    results, noise = data.linked_at(centres)
+    weights = 1 / (1 + noise / data.link_unit**2 / 2)  # a square of few events says little
+    squares = (results - centres) ** 2
+    place = np.log(noise / noise.min()) / _BIN
+    below, upper = place.astype(np.intp), place % 1
+    bins, parts = np.append(below, below + 1), np.append(weights * (1 - upper), weights * upper)
+    counts = np.bincount(bins, parts) + TINY
+    seen, noises, known = (np.bincount(bins, parts * np.tile(x, 2)) / counts for x in (squares, noise, noise + unsure))
+    real = _REAL_VARIANCES * (weights @ squares / weights.sum())
+    variances = np.maximum(real[:, None, None] + known - _SHARES[:, None] * noises, TINY)
+    surface = -(np.log(variances) + seen / variances) @ counts / 2
+    best = variances[np.unravel_index(surface.argmax(), surface.shape)]
+    surplus = squares / np.interp(place, np.arange(len(best)), best) - 1
+    chances, log_evidence = normalise(surface / max(weights @ surplus**2 / weights.sum() / 2, 1))
+    prior, typical = real @ chances + np.mean(unsure), median(noise)
+    left = (1 - _SHARES) * typical
+    return _Scatter(log_evidence - log_evidence[0], _SHARES * typical + prior * left / (prior + left) + TINY)
