@@ -45,7 +45,7 @@ class CorrelatedErrors(EffectiveNoise):
     @classmethod
     def learn(cls, groups: Measurements) -> Self | None:
         """None, unless the standard errors come alone, and plainly move with the estimates."""
-        if groups.se_df is not None or not groups.sigma or np.isfinite(groups.size).any():
+        if groups.se_df is not None or not groups.sigma or (groups.size > 0).any():
             return None
         if not (strength := ramp(_correlation(groups), *_PLAIN_CORRELATION)):
             return None

@@ -141,9 +141,9 @@ class TruncatedCounts:
 
     def _listed_rows(self, groups: Counts) -> Array:
         """Each group's rows, or 0 for a new group that has a smaller count, and so is taken as it stands."""
-        rows = groups.scatter_of_rows.rows
-        none_is_zero = groups.rows is None or groups.row_counts is not None
-        return rows * (groups.count >= rows * self.least) * none_is_zero
+        counts, sizes = _known_rows(groups)
+        listed = ((counts >= self.least) | (sizes == 0)).all(axis=1) & bool(counts.shape[1])
+        return np.where(listed, groups.scatter_of_rows.rows, 0)
 
     def _shift(self, groups: Counts) -> Array:
         return self.shifted * self.least * self._listed_rows(groups)

@@ -81,7 +81,7 @@ class Experiment:
             own = clustered(own, self.entries, self.roles, self.unit, cell, ancova)
         contributions = phase_contributions(own, own.take(partner), paired, Arrays(len(cells), {})) | sizes
         overall = {"slope leverage": ancova.leverage(cells.codes(arm), partner)} if ancova else {}
-        if self.kind == "proportions":
+        if self.kind == "proportions" and not self.unit:  # whose design effect has the rows' scatter in it
             contributions |= within_contributions(cells.sums, partner)
         cells = replace(cells, sums=cells.sums | contributions)
         # A period's segments and hours may share its luck, so the scatter is that of whole periods, given several.

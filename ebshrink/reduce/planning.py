@@ -43,7 +43,7 @@ class ScanPlan:
     phases: list[str]  # columns within which arms may be compared, or a total may add up
     periods: list[str]  # columns with no role that hold periods, by their names or their cells
     others: list[str]  # the other columns with no role that could tell a group's rows apart
-    units: list[str]  # the columns that may say what was assigned to the arms
+    units: list[str]  # the columns that may say what was assigned to the arms, or whose rows they are
 
     @property
     def each_row(self) -> bool:
@@ -60,6 +60,11 @@ class ScanPlan:
         """The numbers that were measured before a test."""
         return [name for name in self.roles.adjust if self.roles.arm and name not in self.row_factors]
 
+    @property
+    def user(self) -> str | None:
+        """For one arm, the column of the users who have several rows in a group."""
+        return self.units[0] if self.units and not self.roles.arm else None
+
     def request(self, samples: ColumnSamples) -> Request:
         """The request for the pass."""
         roles, first = self.roles, samples.table.columns[0]
@@ -68,7 +73,7 @@ class ScanPlan:
         numeric = (*roles.columns(*MEASURES), *self.bins, *self.constants, *self.before)
         numbers = {name: self._notation(name, samples) for name in numeric}
         contributions = partial(row_contributions, roles, self.constants, list(self.bins))
-        if has_design(roles):
+        if has_design(roles) or (self.user and observations):
             centre = typical_values(samples, numbers, [str(roles.value)])[str(roles.value)]
             contributions = partial(with_powers, contributions, roles, centre)
         if self.before:

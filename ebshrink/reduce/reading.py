@@ -35,7 +35,7 @@ from ebshrink.reduce.roles import COLUMN_ROLES, ERRORS, MEASURES, Kind, Roles
 from ebshrink.reduce.samples import ColumnSamples
 from ebshrink.reduce.scanning import scan
 from ebshrink.reduce.statistics import as_observations, check_scale, sufficient_statistics
-from ebshrink.reduce.units import notes_on_units
+from ebshrink.reduce.units import notes_on_units, users_as_rows
 from ebshrink.reduce.weights import design_sums, has_design, refuse_weights_as_counts, with_design
 from ebshrink.tables.aggregates import Aggregates, Request
 from ebshrink.tables.labels import as_text, label_order
@@ -111,10 +111,12 @@ def _reduce(samples: ColumnSamples, plan: ScanPlan, stored_kind: Kind | None, ro
         raise checks.violation_error(table, request, roles, located, kind)
     aggregates = _one_entry_a_group(entries, plan, samples)
     notes = [*_notes_on_notation(samples, request, roles), *scanned.notes, *_notes_on_rows(roles, aggregates)]
-    notes += notes_on_units(roles, samples)
+    notes += notes_on_units(roles, samples, plan.user)
     refuse_weights_as_counts(roles, aggregates)
-    if has_design(roles):
-        aggregates = replace(aggregates, sums=aggregates.sums | design_sums(roles, entries))
+    if weighted := has_design(roles) or bool(plan.user and kind == "rows"):
+        aggregates = replace(aggregates, sums=aggregates.sums | design_sums(roles, entries, plan.user))
+    elif plan.user:
+        aggregates = replace(aggregates, sums=aggregates.sums | users_as_rows(roles, entries, plan.user))
     if roles.columns(*ERRORS):
         checks.refuse_repeats(table, roles, aggregates)
         notes += [] if stored_kind else check_scale(roles, aggregates)
@@ -142,8 +144,9 @@ def _reduce(samples: ColumnSamples, plan: ScanPlan, stored_kind: Kind | None, ro
     lacking = {name: numbers[name].isna() for name in roles.covariate if name not in levels}
     lacking |= {name: levels[name] == "" for name in plan.factors}
     kind = "two-arm" if roles.arm else kind
-    groups = with_some_rows(sufficient_statistics(kind, roles, aggregates), samples, roles, scanned, aggregates)
-    groups = with_design(groups, roles, aggregates) if has_design(roles) else groups
+    groups = sufficient_statistics(kind, roles, aggregates)
+    groups = groups if plan.user else with_some_rows(groups, samples, roles, scanned, aggregates)
+    groups = with_design(groups, roles, aggregates) if weighted else groups
     return Reduced(
         kind=kind,
         roles=roles,

@@ -225,8 +225,8 @@ class Roles:
         if self.is_survey:
             self._check_survey()
         kind = self.kind  # which refuses columns that cannot go together
-        if self.psu and self.arm and not self.holds_observations:
-            raise InputError("With --arm, --psu needs single observations as --value. Give counts a row for each unit.")
+        if self.psu and self.arm and not (self.holds_observations or self.successes):
+            raise InputError("With --arm, --psu needs single observations as --value, or counts as --successes.")
         if self.phase and not self.arm and kind not in (None, "two-arm"):
             raise InputError("--phase is for comparing two arms; to combine rows across a column, give --ignore.")
         self._refuse_shared_column(*LABELS, *MEASURES, "slope", "adjust", "adjust_factor", "phase", "ignore")

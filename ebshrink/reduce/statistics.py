@@ -163,7 +163,7 @@ def sufficient_statistics(kind: Kind, roles: Roles, aggregates: Aggregates) -> G
     if aggregates.mean is None:
         return _stated_estimates(roles, aggregates)
     if kind == "binary":
-        return Proportions((aggregates.mean * sums["weight"]).round(), sums["weight"])
+        return Proportions((aggregates.mean * sums["weight"]).round(), sums["weight"], **_repeated_rows(sums))
     groups = _means(kind, roles, aggregates.mean, sums)
     if kind != "rows":
         return groups
@@ -191,7 +191,7 @@ def as_observations(aggregates: Aggregates, bins: Mapping[str, float]) -> Aggreg
 
 def _repeated_rows(sums: dict[str, Array]) -> dict[str, Array]:
     """The sums that measure overdispersion among a group's rows, if any group has several."""
-    if not (sums["sized rows"] > 1).any():
+    if "sized rows" not in sums or not (sums["sized rows"] > 1).any():
         return {}
     return {"rows": sums["sized rows"], "count_squares": sums["count squares"], "size_squares": sums["size squares"]}
 

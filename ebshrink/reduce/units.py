@@ -1,9 +1,11 @@
-"""Tests that assign users, or other units, to their arms, and have several rows for each.
+"""Users, or other units, that have several rows each, which are alike.
 
-A unit's rows are alike, so each arm's variance is multiplied by its design effect: the cluster-robust variance of its
-mean over the textbook one. With one arm, only the user knows whether the units are a sample, so a note asks.
+With two arms, each arm's variance is multiplied by its design effect: the cluster-robust variance of its mean over the
+textbook one. With one arm, the default learns how alike a user's rows are. Whether other units, such as classes, are a
+sample is for the user to say, so a note asks.
 """
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -19,21 +21,25 @@ from ebshrink.reduce.guessing import command, free_columns
 from ebshrink.reduce.phases import Arm
 from ebshrink.reduce.roles import Roles
 from ebshrink.reduce.samples import ColumnSamples
+from ebshrink.reduce.statistics import COUNT_ROLES
 from ebshrink.tables.aggregates import Aggregates, key_codes
 from ebshrink.tables.limits import MAGNITUDE
 from ebshrink.tables.table import SAMPLE_ROWS
 
-_UNIT_NAMES = "user userid uid visitor customer account member device cookie session"
+_UNIT_NAMES = "user uid visitor customer account member device cookie session patient participant"
 _IN_ONE_ARM = 0.9  # of the repeated units; a few users see both arms by mistake, and all guests may share one name
 _FEWEST_UNITS = 10  # in a typical arm; fewer may well describe the arm, as its pages do
 _SIGNIFICANT, _MATERIAL = 1e-4, 1.25
+_FEW_REPEATS = 1.05  # rows of a typical row's unit; with so few, it hardly matters how alike they are
 _ONE_UNIT = 1 - 1e-9
 
 
 def candidate_units(roles: Roles, samples: ColumnSamples) -> list[str]:
-    """The `psu`, or else the identifiers that repeat in the first rows, and there keep to one arm."""
-    if roles.psu or not (roles.arm and roles.holds_observations):
-        return roles.columns("psu") if roles.arm else []
+    """The `psu` of two arms, or else the identifiers that repeat in the first rows, and there keep to one arm."""
+    if not roles.arm:
+        return _repeated_users(roles, samples)
+    if roles.psu or not (roles.holds_observations or roles.successes):
+        return roles.columns("psu")
 
     def keeps_to_one_arm(name: str) -> bool:
         first = {each: samples[each].series.head(SAMPLE_ROWS) for each in (*roles.label_columns, name)}
@@ -43,14 +49,52 @@ def candidate_units(roles: Roles, samples: ColumnSamples) -> list[str]:
     return [name for name in _identifiers(roles, samples) if keeps_to_one_arm(name)]
 
 
+def _repeated_users(roles: Roles, samples: ColumnSamples) -> list[str]:
+    """For one arm: the widest column of users that, in the first rows, both splits the groups and repeats in them."""
+    plain = not (roles.columns("weight", "frequency", "slope", "adjust", "adjust_factor") or roles.sigma)
+    single = roles.holds_observations and roles.value
+    if not (roles.group and plain and (single or roles.columns("successes", "events"))):
+        return []
+    found = {}
+    for name in [] if roles.is_survey or roles.is_two_arm else _identifiers(roles, samples):
+        named = samples[name].series.head(SAMPLE_ROWS).notna().to_numpy()
+        if _names_users(name) and len(samples[name].cells) >= _FEWEST_UNITS and named.any():
+            keys = [samples[each].series.head(SAMPLE_ROWS)[named] for each in (*roles.label_columns, name)]
+            rows, groups = np.bincount(key_codes(keys)), key_codes(keys[:-1]).max() + 1
+            if len(rows) >= 2 * groups and rows @ rows > _FEW_REPEATS * rows.sum():
+                found[name] = len(rows)
+    return sorted(found, key=found.__getitem__)[:1]
+
+
+def users_as_rows(roles: Roles, entries: Aggregates, unit: str) -> dict[str, Array]:
+    """Each group's sums for overdispersion, with all of a user's counts as one row. Rows with no user stay apart."""
+    users = entries.combined(entries.codes([*roles.label_columns, unit]))
+    sums = users.sums
+    if users.mean is None:
+        count, size = (sums[role] for role in COUNT_ROLES if role in sums)
+        apart = sums["sized rows"], sums["count squares"], sums["size squares"]
+    else:  # outcomes of 0 or 1
+        count, size = np.nan_to_num(users.mean * sums["weight"]).round(), sums["weight"]
+        apart = size, count, size
+    together = np.sign(size), np.nan_to_num(count**2 / size), size**2
+    group, chosen = users.codes(roles.label_columns), np.where(users.keys[unit].notna().to_numpy(), together, apart)
+    return dict(zip(("sized rows", "count squares", "size squares"), sum_by(group, chosen.T).T, strict=True))
+
+
+def _names_users(column: str) -> bool:
+    return headers.is_named(re.sub(r"(?i)(?<=..)[ _.-]?(id|code)$", "", column), _UNIT_NAMES)
+
+
 def _identifiers(roles: Roles, samples: ColumnSamples) -> list[str]:
     free = free_columns(roles, samples)
-    named = [name for name in free if headers.is_identifier(name) or headers.is_named(name, _UNIT_NAMES)]
+    named = [name for name in free if headers.is_identifier(name) or _names_users(name)]
     return [name for name in named if not samples[name].nested]
 
 
-def notes_on_units(roles: Roles, samples: ColumnSamples) -> list[Note]:
-    """For one arm: the first identifier whose rows within a group are plainly alike, by an F test on the first rows."""
+def notes_on_units(roles: Roles, samples: ColumnSamples, user: str | None) -> list[Note]:
+    """For one arm: the `user`, or else an identifier whose rows are plainly alike, by an F test on the first rows."""
+    if user:
+        return [Note("rows_clustered", column=user, remedy=command({"ignore": user}))]
     if not (roles.holds_observations and roles.group and roles.value) or roles.columns("arm", "psu", "slope"):
         return []
     for name in _identifiers(roles, samples):
@@ -102,8 +146,12 @@ def clustered(cells: Arm, entries: Aggregates, roles: Roles, unit: str, cell: Ro
     """The `cells`, each of which is one arm in one phase, with the noise that their units show. Each entry lies in
     one `cell`. Rows that name no unit are taken as independent, and so are those of a guessed unit that is in several
     arms, such as "guest"."""
-    whole, weight, arm = entries.combined(cell), entries.sums["weight"], entries.codes(roles.label_columns)
+    if entries.mean is None:  # as the outcomes of 0 and 1 that they count
+        count, size = entries.sums["successes"], entries.sums["trials"]
+        as_outcomes = {"weight": size, "squares": np.nan_to_num(count * (1 - count / size))}
+        entries = replace(entries, sums=entries.sums | as_outcomes, mean=np.nan_to_num(count / size))
     assert entries.mean is not None
+    whole, weight, arm = entries.combined(cell), entries.sums["weight"], entries.codes(roles.label_columns)
     totals, squares = weight * np.nan_to_num(entries.mean), whole.sums.get("squares", np.zeros(len(whole)))
     if ancova:
         totals, squares = totals - ancova.explained(entries, cell), ancova.residual

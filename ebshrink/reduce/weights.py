@@ -43,13 +43,17 @@ def with_powers(base: Callable[[Cells], Contributions], roles: Roles, centre: fl
     return replace(found, sums=found.sums | powers)
 
 
-def design_sums(roles: Roles, entries: Aggregates) -> dict[str, Array]:
+def design_sums(roles: Roles, entries: Aggregates, user: str | None = None) -> dict[str, Array]:
     """The fields of `Weighted` for each group, in order of appearance, from entries that keep its units apart.
 
     A mean's variance is Σ n/(n − 1) Σ (z − z̄)², over the strata and their n units, where z is a unit's weighted sum of
     the group's residuals, over the group's weight. A unit with no row of the group counts as a zero.
+    Outside a survey the units may be those of a `user` column, where each row that names none is a unit.
     """
-    cells = entries.combined(entries.codes([*roles.label_columns, *roles.columns("survey_stratum", "psu")]))
+    unit_column = roles.psu or user
+    cells = entries.combined(
+        entries.codes([*roles.label_columns, *roles.columns("survey_stratum"), *filter(None, [unit_column])])
+    )
     group, (stratum, units) = cells.codes(roles.label_columns), _strata(roles, cells)
     whole, sums = cells.combined(group), cells.sums
     assert whole.mean is not None
@@ -59,12 +63,13 @@ def design_sums(roles: Roles, entries: Aggregates) -> dict[str, Array]:
     share, kish, cubes = sums["weight"] / total, sums["w2"] / total**2, sums["w3"] / total**3
     z = share * np.nan_to_num(cells.mean - whole.mean[group])
     # Each part of a row's variance is a pair: what a cell's units add to the mean's, and the same times their shares.
-    if roles.psu:
-        squares, own, shared = z**2, (kish, kish * share), (share**2, share**3)
-    else:
-        gap = (whole.sums["w gap"] / totals)[group]
-        squares, shared = (sums["w2 gap2"] - 2 * gap * sums["w2 gap"]) / total**2 + gap**2 * kish, (kish, cubes)
-        own = shared if roles.is_survey else (share / total, kish / total)
+    gap = (whole.sums["w gap"] / totals)[group]
+    squares, shared = (sums["w2 gap2"] - 2 * gap * sums["w2 gap"]) / total**2 + gap**2 * kish, np.array([kish, cubes])
+    own = shared if roles.is_survey else np.array([share / total, kish / total])
+    if unit_column:
+        named = cells.keys[unit_column].notna().to_numpy()
+        squares, own = np.where(named, z**2, squares), np.where(named, [kish, kish * share], own)
+        shared = np.where(named, [share**2, share**3], shared)
     part = combined(group, stratum)
     owner, weight = outer_levels(part, group), sum_by(part, share)
     centring = _centring(units)[outer_levels(part, stratum)]
@@ -81,7 +86,7 @@ def design_sums(roles: Roles, entries: Aggregates) -> dict[str, Array]:
     variance, concentration = linearised(squares, sum_by(part, z) ** 2), sum_by(group, shared[0])
     df = np.where((concentration > 0) & (concentration < 1 - _ROUNDING), 1 / concentration - 1, 0.0)
     scatter = whole.sums.get("squares", 0.0) / totals
-    if not roles.psu:  # the squares of a group very far from the centre have lost their digits
+    if not unit_column:  # the squares of a group very far from the centre have lost their digits
         df *= (whole.sums["w gap"] / totals) ** 2 <= _FARTHEST**2 * scatter
     least = _ROUNDING * sum_by(group, kish) * scatter
     varies = (df > 0) & (whole.minima["value"] < whole.maxima["value"]) & (variance > least)

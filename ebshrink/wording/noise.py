@@ -73,7 +73,7 @@ def noise_sentences(summary: Mapping[str, Any]) -> list[str]:
             f"{1 / noise['design_effect']:.0%} of their number."
         )
     if (effect := noise.get("weighting_effect", 1)) > _WORTH_SAYING:
-        why = "Under the survey's design" if noise["model"] == "survey" else "Given how heavy and light rows vary"
+        why = "Under the survey's design" if noise["model"] == "survey" else "Given their weights or users"
         said.append(f"{why}, a group's rows are typically worth {1 / effect:.0%} of their number.")
     low, high = noise.get("sd_at_low_values", 1), noise.get("sd_at_high_values", 1)
     if max(low, high) > _WORTH_SAYING * min(low, high):

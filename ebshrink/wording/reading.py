@@ -91,6 +91,13 @@ def rates_per(per: float, column: str | None) -> str:
     return f"Rates, and any threshold or target, are per {per:,.12g} {unit}."
 
 
+def rows_clustered(column: str, remedy: str) -> str:
+    return (
+        f"Several rows of a group have the same {column!r}. The default method takes those for a sample, and allows "
+        f"for how alike each one's rows are. To treat the rows as independent, give {remedy}."
+    )
+
+
 def alike_within_units(column: str, design_effect: float, remedy: str) -> str:
     return (
         f"A group's rows with the same {column!r} are alike, but were taken as independent. If those are a sample, as "

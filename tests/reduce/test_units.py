@@ -1,4 +1,4 @@
-"""Tests that assign users, and have several rows for each."""
+"""Users who have several rows each, in tests and in plain groups."""
 
 import duckdb
 import numpy as np
@@ -72,7 +72,7 @@ def test_any_column_may_be_named_and_a_guess_may_be_ignored():
     with pytest.raises(ebshrink.InputError, match="only one 'shop'"):
         raw(frame.assign(shop=1), psu="shop")
     with pytest.raises(ebshrink.InputError, match="--psu needs single observations"):
-        ebshrink.fit(frame, arm="arm", successes="y", trials="before", psu="user_id")
+        ebshrink.fit(frame, arm="arm", value="y", se="before", psu="user_id")
 
 
 def test_users_count_and_not_their_sessions_nor_what_both_arms_have_nor_an_arms_few_pages():
@@ -114,8 +114,69 @@ def test_with_one_arm_a_note_names_an_identifier_whose_rows_are_alike(alike):
     random = np.random.default_rng(0)
     user = np.repeat(np.arange(1000), 4)
     values = alike * random.normal(size=1000)[user] + random.normal(size=len(user))
-    rows = pd.DataFrame({"page": user % 20, "user_id": user, "y": values})
+    rows = pd.DataFrame({"page": user % 20, "class_id": user, "y": values})
     notes = " ".join(ebshrink.fit(rows, group="page", value="y").summary["notes"])
-    assert ("--psu user_id" in notes) == alike
+    assert ("--psu class_id" in notes) == alike
     assert ("about 2.5 times" in notes or "about 2.4 times" in notes) == alike  # 1 + (4 − 1)·½
-    assert "user_id" not in " ".join(ebshrink.fit(rows, group="page", value="y", psu="user_id").summary["notes"])
+    assert "class_id" not in " ".join(ebshrink.fit(rows, group="page", value="y", psu="class_id").summary["notes"])
+
+
+def test_rows_of_counts_are_clustered_as_the_outcomes_that_they_count():
+    frame = visits(binary=True).drop(columns="before")
+    days = frame.groupby(["test", "arm", "user_id", frame.index % 2]).y.agg(k="sum", n="size").reset_index([0, 1, 2])
+    counts = {"group": "test", "arm": "arm", "successes": "k", "trials": "n"}
+    for named in ({}, {"psu": "user_id"}):
+        assert ebshrink.fit(days, method="raw", **counts, **named).table.raw_se.to_numpy() == pytest.approx(
+            raw(frame).raw_se
+        )
+
+
+def pages(kind, seed=0):
+    """Rows of one arm, and the options that read them. Every page has the same true value."""
+    random = np.random.default_rng(seed)
+    user = np.repeat(np.arange(900), random.geometric(0.25, 900))
+    rows, chance = pd.DataFrame({"page": user % 60, "user_id": user}), random.beta(1, 2, 900)[user]
+    if kind in ("means", "outcomes"):
+        y = random.normal(chance, 0.2) if kind == "means" else random.binomial(1, chance)
+        return rows.assign(y=y), {"group": "page", "value": "y"}
+    n = random.integers(1, 20, len(user))
+    roles = {"successes": "k", "trials": "n"} if kind == "shares" else {"events": "k", "exposure": "n"}
+    return rows.assign(k=random.binomial(n, chance), n=n), {"group": "page", **roles}
+
+
+KINDS = ["means", "outcomes", "shares", "rates"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("anonymous", [False, True])
+def test_with_one_arm_the_default_allows_for_users_rows_being_alike(kind, anonymous):
+    squares = []
+    for seed in range(4):
+        rows, roles = pages(kind, seed)
+        if anonymous:  # those who came once
+            rows = rows.assign(user_id=rows.user_id.where(rows.user_id.duplicated(keep=False)))
+        tables = (ebshrink.fit(rows, **roles, **more).table for more in ({}, {"ignore": "user_id"}))
+        squares.append([(((table.raw - 1 / 3) / table.raw_se) ** 2).mean() for table in tables])
+    clustered, ignored = np.mean(squares, axis=0)
+    assert clustered == pytest.approx(1, abs=0.35)  # its standard error is about 0.1
+    assert ignored > 2
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_with_one_arm_users_change_no_named_method_and_every_door_agrees(kind, tmp_path):
+    rows, roles = pages(kind)
+    named = [ebshrink.fit(rows, method="eb", **roles, **more).table for more in ({}, {"ignore": "user_id"})]
+    pd.testing.assert_frame_equal(*named)
+    fit = ebshrink.fit(rows, **roles)
+    assert "rows_clustered" in fit.summary["note_codes"]
+    fit.save(tmp_path / "model.json")
+    for table in (
+        ebshrink.load(tmp_path / "model.json").predict(rows),
+        ebshrink.fit(duckdb.from_df(rows), **roles).table,
+    ):
+        assert table.raw_se.to_numpy() == pytest.approx(fit.table.raw_se)
+
+
+def test_an_identifier_of_the_groups_themselves_is_no_user():
+    rows, roles = pages("shares")
+    assert "rows_clustered" not in ebshrink.fit(rows.assign(user_id=rows.page), **roles).summary["note_codes"]
