@@ -389,9 +389,12 @@ class MixedModel:
 
     @cached_property
     def pieces(self) -> list[Piece]:
-        """Many series are cut into pieces, wherever all the levels of the tiers so far have ended."""
+        """Many series are cut wherever all the levels of the tiers so far have ended, and dense columns anywhere."""
         tiers = [block.codes for at in self.nesting.tiers if isinstance(block := self.blocks[at], ByLevel)]
         series = next((block.series for block in self.blocks if isinstance(block, Banded)), np.zeros(0, dtype=np.intp))
+        dense = [block.columns for block in self.blocks if isinstance(block, Dense)]
+        if dense and len(dense) == len(self.blocks):
+            series = np.arange(len(dense[0]))
         count = len(series) // _PIECE
         if count < 2 or self.is_tied or not all(np.bincount(codes).all() for codes in tiers):
             return [Piece(slice(None), self.blocks, {})]

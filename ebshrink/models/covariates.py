@@ -17,7 +17,7 @@ from ebshrink.latent.blocks import Dense, Fixed, Known, MixedModel, Parameters
 from ebshrink.latent.groups import GroupFit, Sites
 from ebshrink.latent.variances import FOR_ESTIMATES
 from ebshrink.models.pairs import Category, Number, find_pairs
-from ebshrink.numerics.blocks import LONG_BLOCKS, in_blocks
+from ebshrink.numerics.blocks import LONG_BLOCKS, in_blocks, on_threads
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.types import TINY, Array
 from ebshrink.priors.relevance import LIKELY, POSSIBLE, UNLIKELY, ColumnEvidence, ColumnSet, learn_relevance, relevance
@@ -59,7 +59,8 @@ class TermsFit(NamedTuple):
         reported = self.fit.fit.reported
         before = zip(self.terms, self.fit.solution.model.blocks, reported.blocks, strict=True)
         known = {id(term): (block, parameters) for term, block, parameters in before if not afresh}
-        blocks, start = zip(*(known.get(id(term)) or (term.block(groups), np.zeros(0)) for term in terms), strict=True)
+        parts = on_threads(lambda term: known.get(id(term)) or (term.block(groups), np.zeros(0)), terms, len(groups))
+        blocks, start = zip(*parts, strict=True)
         warm = None if afresh else Parameters(start, reported.own)
         return TermsFit(terms, GroupFit.of(MixedModel(blocks, own=True), replace(self.fit.sites), FOR_ESTIMATES, warm))
 
@@ -175,9 +176,14 @@ class _Search:
     """The candidates among a table's numbers, of which there may be none."""
 
     def __init__(self, groups: Attributes) -> None:
-        numbers = () if groups.covariates is None else groups.covariates.T
+        numbers = [] if groups.covariates is None else list(groups.covariates.T)
         seen = groups.has_data
-        self.shapes = [CovariateShapes.of(x[seen & ~np.isnan(x)], at) for at, x in enumerate(numbers)]
+
+        def shapes(at: int) -> CovariateShapes:
+            known = seen & ~np.isnan(numbers[at])
+            return CovariateShapes.of(numbers[at] if known.all() else numbers[at][known], at)
+
+        self.shapes = on_threads(shapes, range(len(numbers)), len(groups))
         self._groups = groups
         self._units = np.array([each.unit for each in self.shapes])
         self._centres = seen @ groups.numbers[:, 1:] / seen.sum()

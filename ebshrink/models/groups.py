@@ -32,7 +32,7 @@ from ebshrink.models.leakage import trust_in_covariates
 from ebshrink.models.screening import with_trends_and_seasons
 from ebshrink.models.shared_effects import SharedEffects, Structure
 from ebshrink.notes import Note
-from ebshrink.numerics.types import Array, Rows
+from ebshrink.numerics.types import Array, Index, Rows
 from ebshrink.priors.conjugate import at_spread
 from ebshrink.settings import Settings
 from ebshrink.terms.base import Attributes, FittedTerm, Term
@@ -134,13 +134,14 @@ def learn_structure(
 
     `sample` has every group, and a value of 0 lies at `zero` in it.
     """
+    counted = replace(sample, frequency=sample.frequency * groups.has_data)
     if method.adaptive:  # its slopes are shrunk, so together they count as one
-        replace(sample, columns=sample.columns[:, :2])[groups.has_data].require_freedom(3, settings.method)
+        replace(counted, columns=sample.columns[:, :2]).require_freedom(3, settings.method)
     else:
-        sample[groups.has_data].require_freedom(2, settings.method)
+        counted.require_freedom(2, settings.method)
     rows = fitting_order(groups)
     past, fitted = (sample, groups) if groups.places is None else (sample[rows], groups.take(rows))  # spares a copy
-    seen = rows[fitted.has_data]
+    seen: Index = slice(None) if fitted is groups and groups.has_data.all() else rows[fitted.has_data]
 
     terms, notes = _choose_terms(fitted, past, method, settings, margins=margins)
     if controls:

@@ -47,9 +47,9 @@ class _SerialBlas:
 serial_blas = _SerialBlas()
 
 
-def on_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """The work's result for each item. Work that is on one of these threads already starts no more of them."""
-    if len(items) < 2 or current_thread().name.startswith(_THREAD_NAME):
+def on_threads(work: Callable[[T], R], items: Sequence[T], width: int = _CELLS) -> list[R]:
+    """The work's result for each item of about `width` cells. Little work, or work on a thread, starts no threads."""
+    if len(items) < 2 or 2 * width < _CELLS or current_thread().name.startswith(_THREAD_NAME):
         return list(map(work, items))
     np.empty(30 * _CELLS)  # once it has freed a block this big, malloc stops handing smaller ones back to the system
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), _THREAD_NAME) as pool:

@@ -174,11 +174,11 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
     shared = fit.learned.shared
     variances = nonlinear_variances(shared.groups, shared.terms, shared.fit)
     missing = replace(target.missing, coefficients=shared.coefficients()[0], variances=variances)
-    values = target.covariates(part)
-    if np.isnan(values[usable]).any():
-        missing = missing.learned(values[usable], fit.sample[usable], fit.stratum.rule)
+    lacking = target.lacks_numbers(part)
+    if lacking[usable].any():
+        missing = missing.learned(target.covariates(part)[usable], fit.sample[usable], fit.stratum.rule)
     target = replace(target, missing=missing)
-    if np.isnan(values).any():
+    if lacking.any():
         return fitter.fit(target)
     return replace(fit, stratum=replace(fit.stratum, target=target))
 

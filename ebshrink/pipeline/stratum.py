@@ -144,8 +144,8 @@ def to_sample(part: Reduced, observed: Likelihood, noise: NoiseModel, scale: Sca
         confounded = noise.confounded_variance(part.groups) + (0 if confounded is None else confounded)
     if confounded is not None:
         sample = replace(sample, confounded_variance=confounded / scale.unit**2)
-    if target.missing:
+    if target.missing and target.lacks_numbers(part).any():
         sample = target.missing.applied(sample, target.covariates(part))
-    elif (unplaced := lacking_covariates(part, target.columns)).any():
+    elif not target.missing and (unplaced := lacking_covariates(part, target.columns)).any():
         sample = replace(sample, unplaced=unplaced)
     return target.percentages.applied(sample, part.groups, scale.unit) if target.percentages else sample

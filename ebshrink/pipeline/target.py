@@ -1,6 +1,7 @@
 """What groups are shrunk toward: a value that the user names, or a regression on the group's own columns."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,11 @@ class Slope:
     unit: float
     fences: tuple[float, float] | None = None  # in those units; its straight line is level beyond them
     calendar: Calendar | None = None  # how it was written, if it holds dates
+
+    def standardised(self, reduced: Reduced) -> Array:
+        """Each group's value in those units; NaN where it is missing."""
+        values: Array = (reduced.numbers[self.column].to_numpy() - self.middle) / self.unit
+        return values
 
 
 @dataclass(frozen=True)
@@ -124,7 +130,8 @@ class Target:
     def allowing_gaps(self, reduced: Reduced, usable: Mask) -> "Target":
         """The target with its covariates' fences and moments, from which missing ones are filled in."""
         slopes = []
-        for slope, given in zip(self.slopes, self.given(reduced).T, strict=True):
+        for slope in self.slopes:
+            given = slope.standardised(reduced)
             values = np.unique(given[usable & ~np.isnan(given)])
             if len(values) > 1:
                 slopes.append(replace(slope, fences=fences(values)))
@@ -135,27 +142,33 @@ class Target:
         fenced = replace(self, slopes=tuple(slopes))
         return replace(fenced, missing=MissingCovariates.over(fenced.covariates(reduced), usable)) if slopes else fenced
 
-    def given(self, reduced: Reduced) -> Array:
+    def given(self, reduced: Reduced, out: Array | None = None) -> Array:
         """Groups × numeric covariates, standardised; NaN where one is missing."""
-        columns = np.empty((len(self.slopes), len(reduced.labels)))
+        columns = np.empty((len(self.slopes), len(reduced.labels))) if out is None else out.T
         for column, slope in zip(columns, self.slopes, strict=True):
-            column[:] = (reduced.numbers[slope.column].to_numpy() - slope.middle) / slope.unit
+            column[:] = slope.standardised(reduced)
         return columns.T
 
-    def covariates(self, reduced: Reduced) -> Array:
+    def covariates(self, reduced: Reduced, out: Array | None = None) -> Array:
         """The covariates as `given`, each held within any fences."""
-        values = self.given(reduced)
+        values = self.given(reduced, out)
         for column, slope in zip(values.T, self.slopes, strict=True):
             if slope.fences:
                 column.clip(*slope.fences, out=column)
         return values
 
+    def lacks_numbers(self, reduced: Reduced) -> Mask:
+        """The groups that have no value for one of the numeric covariates."""
+        gaps = (np.isnan(reduced.numbers[slope.column].to_numpy()) for slope in self.slopes)
+        return reduce(np.logical_or, gaps, np.zeros(len(reduced.labels), dtype=bool))
+
     def design(self, reduced: Reduced) -> Array:
         """A column for each of the `terms`. A group that lacks a covariate has 0 for it."""
         indicators = [factor.indicators(reduced.levels[factor.column]) for factor in self.factors]
-        numbers = self.covariates(reduced)
+        numbers = np.ones((len(reduced.labels), 1 + len(self.slopes)), order="F")
+        self.covariates(reduced, out=numbers[:, 1:])
         numbers[np.isnan(numbers)] = 0
-        return np.concatenate([np.ones((len(numbers), 1)), numbers, *indicators], axis=1)
+        return np.hstack([numbers, *indicators]) if indicators else numbers
 
     def check_independent(self, columns: Array) -> None:
         """Refuse a term that the earlier ones determine. Too few groups for the terms is the method's to report."""

@@ -16,6 +16,7 @@ import scipy  # it loads sparse and linalg on first use, which a plain fit is sp
 from ebshrink.latent.blocks import Dense
 from ebshrink.latent.prediction import KeptEffects, NewRows
 from ebshrink.latent.rows import CaseRows, RowFit, unit_moments
+from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.priors.ridge import ridge_variance
 from ebshrink.terms.base import Attributes, FittedTerm, Term, check
@@ -84,7 +85,8 @@ class Shapes(NamedTuple):
         width = (high - low) / (1 + 2 * _FAR_OUT)
         ordinary = inside.copy()
         ordinary[heaps] = False
-        x, share = values[ordinary], weight[ordinary] / weight[ordinary].sum()
+        x, share = (values, weight) if ordinary.all() else (values[ordinary], weight[ordinary])
+        share = share / share.sum()
         corners, heights = _corners(share)
 
         far = [_far_knots(values[values > high], high, width)]
@@ -106,7 +108,8 @@ class Shapes(NamedTuple):
             level, slope = weighted.sum(), weighted @ z[side]
             sd = np.sqrt(max(weighted @ hinge - level**2 - slope**2, _FAINT**2))
             each[:] = (np.maximum(sign * (at_knots - z[corner]), 0) - level - slope * at_knots) * height / sd
-        bend = Bend("bend", "adjuster", column, knots, weight @ hats(values, knots) / weight.sum())
+        (sums,) = in_blocks(lambda rows: [weight[None, rows] @ hats(values[rows], knots)], len(values), 1)
+        bend = Bend("bend", "adjuster", column, knots, sums.sum(axis=0) / weight.sum())
         line = (np.clip(knots, low, high) - centre) / unit
         return cls(bend, (low, high), float(unit), line[:, None], smooth, np.equal.outer(knots, odd) * 1.0)
 
@@ -119,15 +122,17 @@ class Shapes(NamedTuple):
 
 def fences(values: Array) -> tuple[float, float]:
     """A column's far-out fences. They go by its sorted distinct `values`, so that a common code cannot move them."""
-    first, third = np.interp(np.array([0.25, 0.75]) * (len(values) - 1), np.arange(len(values)), values).tolist()
+    places = np.array([0.25, 0.75]) * (len(values) - 1)
+    near = np.unique([np.floor(places), np.ceil(places)]).astype(np.intp)
+    first, third = np.interp(places, near, values[near]).tolist()
     return first - _FAR_OUT * (third - first), third + _FAR_OUT * (third - first)
 
 
 def _heaps(weight: Array, rows: Array) -> Rows:
     """The values that are far commoner than their neighbours. Among a few values, each has a knot anyway."""
-    beside = np.maximum(np.append(weight[1:], 0), np.append(0, weight[:-1]))
-    is_heap: Mask = (weight > np.maximum(_HEAP * beside, _LEAST_HEAP * weight.sum())) & (rows >= _HEAP)
-    heaps = np.flatnonzero(is_heap & (len(weight) > len(_QUANTILES)))
+    common = np.flatnonzero((weight > _LEAST_HEAP * weight.sum()) & (rows >= _HEAP) & (len(weight) > len(_QUANTILES)))
+    beside = np.pad(weight, 1)[[common, common + 2]].max(axis=0)
+    heaps = common[weight[common] > _HEAP * beside]
     return heaps[np.argsort(-weight[heaps], kind="stable")[:_MOST_HEAPS]]
 
 
@@ -137,13 +142,13 @@ def _corners(share: Array) -> tuple[Rows, Array]:
     Those sds go by rank, about as a normal column's would be, so that a skewed column may bend where its rows are.
     """
     below = np.cumsum(share)
-    places = np.arange(len(share))
+    places = np.arange(min(len(share), len(_QUANTILES)))
     if len(share) > len(_QUANTILES):
         # A tie goes outward, so that a column's sign does not matter.
         lower, upper = _QUANTILES[_QUANTILES <= 0.5] - _FAINT, _QUANTILES[_QUANTILES >= 0.5] + _FAINT
         places = np.unique(np.searchsorted(below, np.append(lower, upper)))
     places = places[(places > 0) & (places < len(share) - 1)]
-    ranks = (below - share / 2)[places]
+    ranks = below[places] - share[places] / 2
     return places, np.sqrt(ranks * (1 - ranks) / np.sum(ranks * (1 - ranks)))
 
 
