@@ -17,6 +17,7 @@ from ebshrink.likelihoods.groups import Groups
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.models.adjuster_pairs import AdjusterPairs
 from ebshrink.models.amounts import scaled, variance_at
+from ebshrink.models.incomplete_rows import IncompleteRows
 from ebshrink.numerics.codes import combined, first_rows, sum_by
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.terms.adjusters import Adjusters
@@ -107,6 +108,7 @@ class Adjustment:
     pairs: AdjusterPairs | None = None
     product: "Product | None" = None  # where the effects on amounts may multiply
     slope_bias: Array | None = None  # the coefficients less those within groups alone, where the mix informs the target
+    incomplete: IncompleteRows | None = None  # where rows that lack an adjuster do better or worse than the others
     slope_noise: SlopeNoise | None = None  # where groups have slopes, and the textbook's variances will not do
     slopes_extra_variance: float = 0.0  # older models have this in its place: a share for each unit of kurtosis
 

@@ -52,9 +52,11 @@ def learn_adjustment(part: Reduced, settings: Settings) -> tuple[Reduced, Learne
         return apply_adjustment(None, part), None
     from ebshrink.models.case_mix import learn_case_mix
     from ebshrink.models.findings import find_adjusters, wild_values
+    from ebshrink.models.incomplete_rows import Gaps, IncompleteRows
     from ebshrink.models.rows import NoResidualsError
 
     method, roles = METHODS[settings.method], part.roles
+    whole = mix.whole
     present, mix = _without_gaps(replace(mix, rows=rows))
     labels = part.labels.take(present)
     table, notes = _usable_table(part.groups[present], mix, labels, roles, fixed_factors=method.textbook_rows)
@@ -81,14 +83,20 @@ def learn_adjustment(part: Reduced, settings: Settings) -> tuple[Reduced, Learne
 
     group_mix = None if learned.mix is None else _filled_mix(part, of_all_groups(learned.mix))
     adjusted = learned.groups[places].without_data(places < 0)
-    final = replace(scored, adjustment=learned.adjustment)
+    adjustment = learned.adjustment
+    if whole is not None and method.adaptive and not table.has_slopes:
+        gaps = Gaps.of(whole, part.groups, adjustment.plain_sigma)
+        adjustment = replace(adjustment, incomplete=IncompleteRows.learn(gaps, adjusted))
+    if adjustment.incomplete:
+        notes.append(Note("incomplete_rows_differ", selection=adjustment.incomplete.selection))
+    final = replace(scored, adjustment=adjustment)
     confounded = final.confounded_variance()
     if confounded is not None:
         confounded = np.nan_to_num(of_all_groups(confounded))
-    part = _adjusted(part, learned.adjustment, adjusted, of_all_groups(scored.expected()), group_mix, confounded)
+    part = _adjusted(part, adjustment, adjusted, of_all_groups(scored.expected()), group_mix, confounded)
     mean_scores = of_all_groups(scored.rows.means(scored.adjusters_scores))
     errors = None if table.has_slopes else np.nan_to_num(of_all_groups(final.slope_errors))
-    return part, LearnedAdjustment(learned.adjustment, findings, mean_scores, errors, notes + findings.notes)
+    return part, LearnedAdjustment(adjustment, findings, mean_scores, errors, notes + findings.notes)
 
 
 def apply_adjustment(adjustment: "Adjustment | None", part: Reduced) -> Reduced:
@@ -142,6 +150,11 @@ def _adjusted(
     mix: Array | None,
     confounded: Array | None,
 ) -> Reduced:
+    if adjustment.incomplete and part.case_mix:
+        from ebshrink.models.incomplete_rows import Gaps
+
+        gaps = Gaps.of(part.case_mix.whole, part.groups, adjustment.plain_sigma)
+        groups = adjustment.incomplete.restored(gaps, groups, adjustment.noise**0.5)
     plain = _plain(part, groups)
     extras = Adjusted(plain, plain.raw_se(adjustment.plain_sigma), expected, mix, confounded)
     return replace(part, groups=groups, case_mix=None, adjusted=extras)

@@ -24,7 +24,7 @@ from ebshrink.reduce.guessing import command
 from ebshrink.reduce.planning import ScanPlan
 from ebshrink.reduce.roles import Kind, Roles
 from ebshrink.reduce.samples import ColumnSamples, with_markers
-from ebshrink.reduce.statistics import COUNT_ROLES
+from ebshrink.reduce.statistics import COUNT_ROLES, sufficient_statistics
 from ebshrink.tables.aggregates import Aggregates, Cells, Constraint, Contributions, Request, key_codes
 from ebshrink.tables.labels import as_text, case_variants, is_word, label_order, respelled, tidy
 from ebshrink.tables.limits import MAGNITUDE
@@ -50,9 +50,10 @@ class CaseMix:
     rows: CaseRows
     numeric: tuple[str, ...]  # the names of `rows.numbers`
     levels: Mapping[str, "pd.Index[str]"]  # for each column of `rows.codes`, the label of each code
+    whole: Groups | None = None  # the groups with the rows that lack an adjuster too, if there are any
 
     def __getitem__(self, groups: Rows) -> "CaseMix":
-        return replace(self, rows=self.rows.of_groups(groups))
+        return replace(self, rows=self.rows.of_groups(groups), whole=None if self.whole is None else self.whole[groups])
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,7 @@ def read_case_mix(
     if not kept:
         raise InputError(f"Every row lacks a value in {' or '.join(map(repr, empty))}, so none can be adjusted.")
     notes.append(Note("rows_lack_adjusters", rows=round(used - kept), columns=empty))
+    mix = replace(mix, whole=sufficient_statistics(kind, roles, groups))
     return mix, _over_complete_rows(groups, aggregates, group, complete), notes
 
 

@@ -14,6 +14,13 @@ def rows_lack_adjusters(rows: int, columns: list[str]) -> str:
     return f"Left out {counted(rows, 'row')} with no value to adjust for in {listed(list(map(repr, columns)))}."
 
 
+def incomplete_rows_differ(selection: float) -> str:
+    return (
+        "The rows with no value to adjust for have other outcomes than the rest, so the estimates allow for them. "
+        f"About {selection:.0%} of that difference is counted as their groups' own, and the rest as case mix."
+    )
+
+
 def numbers_taken_for_labels(column: str) -> str:
     return f"Took the numbers in {column!r} for labels, not amounts: each has its own effect, and there is no slope."
 
