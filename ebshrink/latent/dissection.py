@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # it loads linalg and spatial on first use, which a plain fit is spared
 
+from ebshrink.numerics.codes import renumbered
 from ebshrink.numerics.types import Array, Rows
 
 _LEAF = 80  # points
@@ -43,7 +44,7 @@ def dissect(points: Array) -> list[Node]:
 
     def add(part: Rows, parent: int) -> None:
         above = nodes[parent].front if nodes else part[:0]
-        inherited = np.unique(nearest(points[above], points[part], _NEAREST)[1]) if nodes else above
+        inherited = renumbered(nearest(points[above], points[part], _NEAREST)[1].ravel())[0] if nodes else above
         own, halves = part, list[Rows]()
         if len(part) > _LEAF:
             widest = np.argsort(np.ptp(points[part], axis=0), kind="stable")
@@ -51,9 +52,9 @@ def dissect(points: Array) -> list[Node]:
             side[high] = 1
             next_to_high = side[neighbours[low]].any(axis=1)
             side[high] = 0
-            on_cut = np.union1d(low[next_to_high], np.intersect1d(neighbours[high], low))
+            on_cut = np.sort(low[next_to_high | np.isin(low, neighbours[high])])
             own = _spread(points, on_cut if len(on_cut) else low[-1:], _MOST_ON_A_CUT)
-            halves = [np.setdiff1d(low, own), high]
+            halves = [np.sort(low[~np.isin(low, own)]), high]
         nodes.append(Node(np.concatenate([above[inherited], own]), parent, inherited))
         here = len(nodes) - 1
         for half in filter(len, halves):
