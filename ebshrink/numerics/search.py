@@ -15,6 +15,7 @@ _STENCIL = np.arange(5.0)
 _QUARTIC = np.linalg.inv(np.vander(_STENCIL, increasing=True))
 
 _NEGLIGIBLE = 1e-16
+_PARABOLIC, _AIM = 0.1, 0.95  # a step over which a peak's width shows to a few percent; and the margin for that
 
 
 class NotConvergedError(InputError):
@@ -65,10 +66,12 @@ def quadrature(
 
     The trapezoid rule converges geometrically for smooth densities. Its `step` is halved down to `fineness`,
     both outright and in the density's own sds, keeping only the stretch within `depth` of the highest log density.
+    Halving alone may end at twice the points that are needed. So once a sharp peak shows its width, the points are laid
+    afresh, at a step that halves to just under that `fineness`.
     """
     points = np.linspace(low, high, math.ceil((high - low) / step) + 1)
     step = points[1] - points[0]
-    heights = log_density(points)
+    heights, aimed = log_density(points), False
     for _ in range(60):
         if not np.isfinite(heights).all():
             break
@@ -76,9 +79,15 @@ def quadrature(
         stretch = slice(max(alive[0] - 1, 0), alive[-1] + 2)
         points, heights = points[stretch], heights[stretch]
         around = heights.take(heights.argmax() + np.arange(-1, 2), mode="clip")
-        if step <= fineness and 2 * around[1] - around[0] - around[2] <= fineness**2:
+        bend = 2 * around[1] - around[0] - around[2]  # the square of the step, in sds
+        if step <= fineness and bend <= fineness**2:
             alive = np.flatnonzero(heights > heights.max() - depth)
             return points[alive], heights[alive]
+        if not aimed and step < _PARABOLIC and bend > (2 * fineness) ** 2:
+            step *= 2 ** (math.log2(_AIM * fineness / bend**0.5) % 1 - 1)
+            points = np.arange(points[0], points[-1] + step, step)
+            heights, aimed = log_density(points), True
+            continue
         step /= 2
         points, heights = _woven(points, points[:-1] + step), _woven(heights, log_density(points[:-1] + step))
     raise NotConvergedError("the prior's spread")

@@ -164,3 +164,12 @@ def test_the_log_likelihood_is_that_of_the_fitted_parameters():
     table, summary = result.table, result.summary
     sd = np.sqrt(summary["tau2"] + summary["sigma2"] / table["n"])
     assert summary["log_likelihood"] == pytest.approx(stats.norm.logpdf(table["raw"], table["target"], sd).sum())
+
+
+@pytest.mark.parametrize("shape", [1e3, 2e3, 3e4, 5e4, 1e6, 3e6])
+def test_a_sharp_peak_takes_as_few_points_whatever_its_width(shape):
+    """The logarithm of a gamma variable with a mean of 1."""
+    points, heights = quadrature(lambda x: shape * (x - np.expm1(x)), -15, 7, 20, 0.5)
+    assert len(points) < 29
+    weights = np.exp(heights) / np.exp(heights).sum()
+    assert weights @ np.expm1(points) ** 2 == pytest.approx(1 / shape, rel=1e-6)
