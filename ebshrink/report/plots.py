@@ -62,6 +62,8 @@ def fit_figure(
     """One of `KINDS`, with the highlighted groups ringed. Only the kind "comparison" needs `comparison`."""
     if not isinstance(kind, str) or kind not in KINDS:
         raise InputError(f"kind must be one of {', '.join(KINDS)}; got {kind!r}.{suggestion(str(kind), KINDS)}")
+    if kind == "map" and results.reduced.roles.latitude is None and not results.reduced.outlines:
+        raise InputError("A map needs places: give --latitude and --longitude, or --boundaries.")
     if results.reduced.roles.has_outcomes and kind != "comparison":
         return _figure_of_outcomes(results, kind, highlight)
     view = View(results, highlight)

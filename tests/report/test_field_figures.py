@@ -93,8 +93,14 @@ def test_a_highlight_that_matches_nothing_is_refused(deaths, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("kind", KINDS)
+def test_a_map_without_places_is_refused(estimates, tmp_path):
+    with pytest.raises(ebshrink.InputError, match="A map needs places"):
+        ebshrink.fit(estimates(9)).plot(tmp_path / "map.png", kind="map")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "map"])
 def test_every_kind_draws_or_says_why_not(estimates, kind):
     (axes, *_) = ebshrink.fit(estimates(9), method="eb").plot(kind=kind).axes
-    assert axes.has_data() == (kind not in ("parents", "effects", "curves", "paths", "map", "mix", "outcomes"))
+    assert axes.has_data() == (kind not in ("parents", "effects", "curves", "paths", "mix", "outcomes"))
     assert axes.has_data() or axes.texts[0].get_text()

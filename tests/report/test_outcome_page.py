@@ -45,7 +45,7 @@ def test_the_page_keeps_names_as_text(fit, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "map"])
 def test_every_figure_has_panels_for_each_outcome(fit, kind):
     titles = [caption.title for caption in fit.plot(kind=kind).captions]
     assert kind == "comparison" or all(any(name in title for title in titles) for name in NAMES)

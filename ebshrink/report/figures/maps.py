@@ -62,7 +62,7 @@ def _raw(view: View) -> Array:
 
 def _map(axes: Axes, view: View, title: str, column: Array) -> Caption:
     if (places := _places(view)) is None:
-        return empty_panel(axes, title, "A map needs places: give --latitude and --longitude, or --boundaries.")
+        return empty_panel(axes, title, "No group has a place to be drawn at.")
     values, scale = places.means(view, column), _colour_scale(view, places)
     norm = (LogNorm if scale.log else Normalize)(scale.low, scale.high)
     colours, count = _COLOURS(norm(np.ma.masked_invalid(scale.clip(values)))), len(places.shapes)
