@@ -50,12 +50,13 @@ def summarise(scored: Sequence[Scored], reduced: Reduced, settings: Settings) ->
         read["note_codes"] += stratum["note_codes"]
     strata = [{"by": dict(zip(roles.by, key, strict=True))} | each for key, each in zip(keys, strata, strict=True)]
     totals: Summary = {key: _total(strata, key) for key in ("groups", "log_likelihood", "sure", "df")}
-    totals["verdicts"] = _verdicts(scored, settings)
+    totals |= {"verdicts": _verdicts(scored, settings), **_gain(scored)}
     if roles.outcome is None:
         totals["subgroups"] = _finite(subgroups_of_strata(scored, settings))
     else:  # an outcome's density is given the others', so they do not add up
         totals |= {"outcomes": summarise_outcomes([x.fit for x in scored]), "subgroups": [], "log_likelihood": None}
-    return summary | totals | _gain(scored) | {"sigma2": None, "tau2": None, "overall": None, **read, "strata": strata}
+        totals["error_saved"] = float(np.mean([each["error_saved"] or 0 for each in strata]))  # their units differ
+    return summary | totals | {"sigma2": None, "tau2": None, "overall": None, **read, "strata": strata}
 
 
 def _worded(notes: Sequence[Note]) -> dict[str, list[str]]:
@@ -233,7 +234,10 @@ def _adjustment(fit: StratumFit, learned: LearnedAdjustment, settings: Settings)
 
 
 def _gain(scored: Sequence[Scored]) -> Summary:
-    pull, error_saved = gain((each.fit, each.scores) for each in scored)
+    pull, error_saved = gain(
+        (adjusted.plain.raw if (adjusted := each.fit.part.adjusted) else each.scores["raw"], each.scores)
+        for each in scored
+    )
     return {"pull": float(pull), "error_saved": _number(error_saved)}
 
 

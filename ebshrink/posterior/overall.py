@@ -288,24 +288,22 @@ def interval(likelihood: Likelihood, mean: float, variance: float, df: float, le
     return min(float(lower), mean), max(float(upper), mean)
 
 
-def gain(strata: Iterable[tuple[GroupPosteriors, Scores]]) -> tuple[float, float]:
+def gain(strata: Iterable[tuple[Array, Scores]]) -> tuple[float, float]:
     """How far the estimates moved toward their targets, and what that saves of the raw squared error, both as shares.
 
-    The saving assumes that the model is right.
+    Each stratum comes with its raw estimates before any adjustment. The errors are those that the posterior expects
+    of these very numbers: sd² for an estimate, and that plus its squared distance from the estimate for a raw one.
     """
-    distance = left = error = raw_error = 0.0
-    moved = False
-    for groups, scores in strata:
+    distance = left = error = saved = 0.0
+    for unadjusted, scores in strata:
         noisy = np.isfinite(scores["z"])
         raw, target, estimate, sd, se = (scores[name][noisy] for name in ("raw", "target", "estimate", "sd", "raw_se"))
         weights = 1 / np.hypot(raw - target, se)  # no group counts for more than 1, however far out it is
         distance += float(np.abs(raw - target) @ weights)
         left += float(np.abs(estimate - target) @ weights)
         error += float(sd @ sd)
-        # A raw rate's own standard error is too small when counts are few.
-        raw_error += groups.observed[noisy].noise_variance(estimate, sd**2).sum()
-        moved |= bool((raw != estimate).any())
-    return 1 - left / distance if distance else 0.0, 1 - error / raw_error if moved and raw_error else 0.0
+        saved += float(np.sum((unadjusted[noisy] - estimate) ** 2))
+    return 1 - left / distance if distance else 0.0, saved / (saved + error) if saved else 0.0
 
 
 def size_trend(scores: Scores, typical_sd: float) -> dict[str, float | bool]:

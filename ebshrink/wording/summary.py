@@ -189,8 +189,7 @@ def _saving(summary: SummaryDict) -> list[str]:
     if not saved:
         return []
     if saved < 0.005:
-        change = "about the same as" if saved > -0.05 else f"{1 - saved:.1f} times"
-        return [f"If the model is right, the squared error is {change} that of the raw estimates."]
+        return ["If the model is right, the squared error is about the same as that of the raw estimates."]
     return [f"If the model is right, this saves about {min(saved, 0.99):.0%} of the raw estimates' squared error."]
 
 
