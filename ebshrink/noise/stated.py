@@ -21,6 +21,7 @@ from ebshrink.numerics.ordering import quantile
 
 _PLAIN_CORRELATION = (2.5, 4.0)  # as a z
 _ASSUMED_DF = 10.0
+_MOSTLY_TIED = (0.3, 0.5)  # the share of the estimates that equal their median
 _TRIMMED = 0.1
 _MOST_GROUPS = 5000
 
@@ -74,7 +75,8 @@ class CorrelatedErrors(EffectiveNoise):
 def _correlation(groups: Measurements) -> float:
     """How plainly log standard errors rise with the estimates, or fall, or fall toward both ends as shares' do.
 
-    Rising toward both ends is no sign, since noisy groups lie far out on both sides in any case.
+    Rising toward both ends is no sign, since noisy groups lie far out on both sides in any case. Where most
+    estimates tie, as counts of 0 do, their standard errors come from a convention and not from luck.
     """
     step = len(groups.mean) // _MOST_GROUPS + 1
     x, se = groups.mean[::step], groups.unit_se[::step]
@@ -86,4 +88,5 @@ def _correlation(groups: Measurements) -> float:
     if not (np.ptp(np.abs(x)) and np.ptp(log_se) > 1e-6):
         return 0.0
     slope, bend = np.corrcoef([log_se, *(np.array([x, np.abs(x)]) / (high - low))])[0, 1:]
-    return float(max(abs(slope), -bend) * np.sqrt(len(x)))
+    untied = 1 - ramp(float(np.mean(x == 0)), *_MOSTLY_TIED)
+    return float(max(abs(slope), -bend) * np.sqrt(len(x))) * untied

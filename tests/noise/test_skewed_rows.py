@@ -129,6 +129,9 @@ def test_standard_errors_are_doubted_only_if_they_move_with_their_estimates(tmp_
     np.testing.assert_allclose(fit.predict(means)["raw_se"], fit.table["raw_se"])
     shuffled = means.assign(se=np.random.default_rng(0).permutation(means["se"]))
     assert ebshrink.fit(shuffled, value="value", se="se").summary["noise"] is None
+    counts = np.random.default_rng(0).poisson(0.4, 300)
+    mostly_none = pd.DataFrame({"value": counts, "se": np.sqrt(np.maximum(counts, 0.5))})
+    assert ebshrink.fit(mostly_none, value="value", se="se").summary["noise"] is None
 
 
 def test_one_large_sale_does_not_win_a_test(tmp_path):
