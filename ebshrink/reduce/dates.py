@@ -1,4 +1,7 @@
-"""A covariate of dates, such as a launch date, is a number: its year, with the day as a fraction."""
+"""A covariate of dates, such as a launch date, is a number: its year, with the day as a fraction.
+
+A covariate of durations is a number of days.
+"""
 
 import re
 from collections.abc import Mapping
@@ -17,18 +20,41 @@ from ebshrink.tables.notation import MARKER, fits
 
 _SAMPLED = 50  # distinct cells, of which most must be dates
 _DAYS_IN_A_YEAR = 365.2425
+_DURATION = "-?[0-9]+ days?(?:,? [+]?[0-9]+:[0-9]{2}:[0-9.]+)?"  # as pandas writes one
+_DURATIONS = Calendar("day", 1, "duration")  # marks such a covariate, in a stored model too
 
 
 def with_dates(reduced: Reduced, known: Mapping[str, Calendar] | None = None) -> Reduced:
-    """With the covariates that hold dates moved from `levels` to `numbers`. A stored model's are `known`."""
+    """With the covariates that hold dates or durations moved from `levels` to `numbers`. A model's are `known`."""
     texts = [name for name in reduced.roles.covariate if name in reduced.levels]
-    names = [name for name in texts if (_holds_dates(reduced.levels[name]) if known is None else name in known)]
+    if known is None:
+        known = {name: _DURATIONS for name in texts if _holds_durations(reduced.levels[name])}
+        names = [name for name in texts if name in known or _holds_dates(reduced.levels[name])]
+    else:
+        names = [name for name in texts if name in known]
     if not names:
         return reduced
     numbers, calendars = reduced.numbers.copy(), {}
     for name in names:
-        calendars[name], numbers[name] = _years(reduced.levels[name], known[name] if known else None)
+        if name in known and known[name].format == _DURATIONS.format:
+            calendars[name], numbers[name] = _DURATIONS, _days(reduced.levels[name])
+        else:
+            calendars[name], numbers[name] = _years(reduced.levels[name], known.get(name))
     return replace(reduced, numbers=numbers, levels=reduced.levels.drop(columns=names), calendars=calendars)
+
+
+def _holds_durations(texts: "pd.Series[str]") -> bool:
+    given = [text for text in texts.unique()[:_SAMPLED] if text]
+    return bool(given) and all(fits(_DURATION, text) for text in given)
+
+
+def _days(texts: "pd.Series[str]") -> Array:
+    if odd := next((text for text in texts.unique() if text and not fits(_DURATION, text)), None):
+        raise InputError(
+            f"The covariate {texts.name!r} holds durations, but {quoted(odd)} is none. Write each like "
+            "'2 days 04:30:00', and give any word for no value as --missing. If they are categories, use --factor."
+        )
+    return np.asarray(pd.to_timedelta(texts) / pd.Timedelta(days=1), dtype=np.float64)
 
 
 def _day(text: str) -> str:
