@@ -202,6 +202,7 @@ class Indexed(ByLevel):
     loading: Array | None = None
     ceiling: float = np.inf  # on the variance
     extra: Array | float = 0.0  # each level's, beside that variance
+    strength: float = 1.0  # under 1, it holds both down to about this share of what they would be
 
     @cached_property
     def size(self) -> int:
@@ -226,7 +227,8 @@ class Indexed(ByLevel):
         return replace(self, codes=self.codes[rows], loading=None if self.loading is None else self.loading[rows])
 
     def parameters(self, variance: Parameter) -> list[Parameter]:
-        return [variance.under(self.ceiling)]
+        held = variance.start * self.strength / (1 - self.strength) if self.strength < 1 else np.inf
+        return [variance.under(min(self.ceiling, held))]
 
     def precision(self, parameters: Array) -> Array:
         return np.ones(self.size) / (max(parameters[0], TINY) + self.extra)
@@ -245,7 +247,7 @@ class Indexed(ByLevel):
     def widened(self, parameters: Array, mean: Array, variance: BlockVariance, symmetry: float) -> tuple[Self, float]:
         prior = 1 / self.precision(parameters)
         extra, moved = widening(mean, variance.diagonal, prior, self.extra + np.zeros(self.size), symmetry)
-        return replace(self, extra=extra), moved
+        return replace(self, extra=self.strength * extra), self.strength * moved
 
     def narrowed(self, share: float) -> Self:
         return replace(self, extra=share * self.extra)

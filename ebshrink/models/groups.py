@@ -150,8 +150,8 @@ def learn_structure(
     if groups.covariates is None and all(isinstance(term, SizeTrend) for term in terms):  # a method fits that by itself
         return None, notes
     shared = _fit_terms(fitted, past, terms, penalised=method.adaptive)
-    for _ in range(0 if groups.covariates is None else _MOST_LEAKS):  # one may hide another
-        if (trust := trust_in_covariates(shared)).min() == 1:
+    for _ in range(_MOST_LEAKS * method.adaptive):  # one may hide another
+        if (trust := trust_in_covariates(shared)).min(initial=1) == 1:
             break
         fitted = replace(fitted, trust=tuple(trust * (fitted.trust or 1)))
         shared = _fit_terms(fitted, past, terms, penalised=True)

@@ -17,6 +17,7 @@ from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import TINY, Array
+from ebshrink.terms.levels import LabelledTerm
 
 _SHARES = np.arange(40) / 40  # of the noise variance that may be missing; the first is none
 _REAL_VARIANCES = np.append(0, np.geomspace(1e-3, 1.5, 40))  # as multiples of the mean square
@@ -31,9 +32,11 @@ _NO_HELP = (0.6, 0.9)  # the error with a covariate over that without it, where 
 
 
 def trust_in_covariates(shared: SharedEffects) -> Array:
-    """How much of each numeric covariate's effect to keep: 1, or down to 0 for one that leaks."""
-    sites = shared.fit.sites
-    data, trust = sites.likelihood, np.ones(shared.groups.numbers.shape[1] - 1)
+    """How much to keep of each key's effects and then each number's: 1, or down to 0 for a covariate that leaks."""
+    sites, groups = shared.fit.sites, shared.groups
+    data, trust = sites.likelihood, np.ones(len(groups.keys) + len(groups.covariate_strengths))
+    if groups.covariates is None and not any(term.kind == "factor" for term in shared.terms):
+        return trust
     targets, unsure = (each[sites.seen] for each in shared.fit.left_out())
     about_targets = _scatter(data, targets, unsure)
     of_shares, leak = normalise(about_targets.evidence[1:] + np.log(_LEAK_ODDS))
@@ -45,23 +48,27 @@ def trust_in_covariates(shared: SharedEffects) -> Array:
     strength = ramp(float(expit(leak - np.logaddexp(overstated, 0))), *_LIKELY)
 
     # Without the covariate that is to blame, none of the noise is missing.
-    without = [_scatter(data, targets - each, unsure) for each in _effects(shared)]
+    effects = _effects(shared)
+    without = [_scatter(data, targets - each, unsure) for each in effects.values()]
     still_missing = np.array([of_shares @ each.evidence[1:] for each in without])
     errors = of_shares @ about_targets.errors[1:] / np.array([each.errors[0] for each in without])
-    for at, (blame, error) in enumerate(zip(still_missing.min() - still_missing, errors, strict=True)):
+    for at, blame, error in zip(effects, still_missing.min() - still_missing, errors, strict=True):
         trust[at] = 1 - strength * ramp(blame, *_TO_BLAME) * ramp(error, *_NO_HELP)
     return trust
 
 
-def _effects(shared: SharedEffects) -> Array:
-    """Covariates × groups with data: what each one's line, curve and pairs add to the targets, about their mean."""
-    solution = shared.fit.solution
-    effects = shared.groups.numbers[:, 1:].T * solution.means.blocks[0][1:, None]
+def _effects(shared: SharedEffects) -> dict[int, Array]:
+    """What each covariate's terms add to the targets of the groups with data, under its place in the `trust`."""
+    solution, groups = shared.fit.solution, shared.groups
+    first, means = len(groups.keys), solution.means.blocks
+    lines = range(len(groups.covariate_strengths))
+    effects = {first + at: groups.numbers[:, 1 + at] * means[0][1 + at] for at in lines}
     for at, term in enumerate(shared.terms):
-        for number in numbers_of(term):
-            effects[number] += solution.model.blocks[at].expand(solution.means.blocks[at])
-    centred: Array = effects - (effects @ solution.weights)[:, None] / solution.weights.sum()
-    return centred[:, shared.fit.sites.seen]
+        keys = term.keys if isinstance(term, LabelledTerm) and term.kind in ("factor", "interaction") else ()
+        for place in (*keys, *(first + number for number in numbers_of(term))):
+            effects[place] = effects.get(place, 0) + solution.model.blocks[at].expand(means[at])
+    weights = solution.weights / solution.weights.sum()
+    return {place: (each - each @ weights)[groups.has_data] for place, each in effects.items()}
 
 
 class _Scatter(NamedTuple):

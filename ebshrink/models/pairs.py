@@ -68,7 +68,7 @@ def find_pairs(
     gains = variances * sum_by(sets, scores**2 / (1 + variances[sets] * information))
     least = np.sort(gains)[-_MOST_PAIRS - 1] if len(gains) > _MOST_PAIRS else -np.inf
     found, covariates = [], list[Basis | Levels]([*bases, *factors])
-    trusted = [*groups.covariate_strengths.tolist(), *[1.0] * len(factors)]
+    trusted = [*groups.covariate_strengths.tolist(), *(groups.key_strength(each.keys) for each in factors)]
     for pair, variance, chance, gain in zip(pairs, variances, chances, gains, strict=True):
         if strength := ramp(chance, *_FADING) * ramp(gain - least, 0, 2) * trusted[pair.one] * trusted[pair.other]:
             ceiling = float(variance * strength / (1.02 - strength))

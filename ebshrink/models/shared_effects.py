@@ -129,10 +129,10 @@ class SharedEffects:
     def has_size_trend(self) -> bool:
         return isinstance(self.terms[-1], SizeTrend)
 
-    @property
-    def leaking(self) -> list[int]:
-        """The numeric covariates that have little or no weight, since they hold the results' own noise."""
-        return [at for at, trust in enumerate(self.groups.trust) if trust < 0.5]
+    def leaking(self, numbers: list[str]) -> list[str]:
+        """The covariates that were distrusted for holding the results' noise, given the numeric ones' names."""
+        names = [*(key.name for key in self.groups.keys), *numbers]
+        return [name for name, trust in zip(names, self.groups.trust, strict=False) if trust < 0.5]
 
     @property
     def own(self) -> float:

@@ -18,6 +18,7 @@ from ebshrink.methods.auto import trend_sizes
 from ebshrink.methods.james_stein import Unshrunk
 from ebshrink.methods.result import MethodResult
 from ebshrink.models.controls import Controls
+from ebshrink.models.dispersion import least_significant, missing_noise
 from ebshrink.models.percentages import Percentages
 from ebshrink.noise import learn_noise, textbook_noise
 from ebshrink.noise.arms import WidenedNoise
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from ebshrink.models.groups import LearnedStructure
 
 T = TypeVar("T")
+_NOTABLE = 0.1  # of the noise variance
 _TRACE = 0.03  # of the smallest standard error
 
 
@@ -160,6 +162,7 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
         if isinstance(part.groups, Counts) and part.groups.all_at_one_end:  # nothing would hold the slopes in
             target = replace(target, slopes=())
         target = target.allowing_gaps(part, usable)
+        _refuse_significant_only(part, observed)
     if settings.tau2:
         settings = replace(settings, tau2=settings.tau2 / scale.unit**2)
     fitter = _PriorFitter(subtable, settings, noise, observed, scale, factors=factors, usable=usable)
@@ -177,10 +180,24 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
     lacking = target.lacks_numbers(part)
     if lacking[usable].any():
         missing = missing.learned(target.covariates(part)[usable], fit.sample[usable], fit.stratum.rule)
-    target = replace(target, missing=missing)
+    target = replace(fit.stratum.target, missing=missing)
     if lacking.any():
         return fitter.fit(target)
     return replace(fit, stratum=replace(fit.stratum, target=target))
+
+
+def _refuse_significant_only(part: Reduced, observed: Likelihood) -> None:
+    """A prior that was learned from those alone would confirm them all. Only effects are tested against 0."""
+    if not part.roles.states_errors:
+        return
+    z = observed.z(np.zeros(()))[observed.informative]
+    are_effects = part.roles.is_two_arm or part.roles.ratio or (z < 0).any()
+    if are_effects and (least := least_significant(z)):
+        raise InputError(
+            f"All {len(z):,} results are at least {least:.2f} standard errors from no effect, and many are only just, "
+            "so the table seems to hold only the significant ones. Those are too large by luck, and only the others "
+            "can show by how much. Give all the results or, to fit these as they are, use --method eb."
+        )
 
 
 def _with_expected_covariates(fit: StratumFit) -> StratumFit:
@@ -214,8 +231,12 @@ class _PriorFitter:
         fitted = sample if self.usable.all() else sample[self.usable]
         if not self.method.adaptive:  # shrunken lines need not be independent
             target.check_independent(fitted.columns)
+        elif not (target.missing_noise or Controls.of(part.groups)) and (share := missing_noise(fitted)):
+            return self.fit(replace(target, missing_noise=share))
 
         learned, calendar, notes = self._learn_structure(sample, target)
+        if target.missing_noise > _NOTABLE:
+            notes.append(Note("too_alike", share=target.missing_noise, column=target.column))
         result = learned.result if learned else self.method.fit(fitted, self.settings)
         stratum = Stratum(
             self.noise,
@@ -266,8 +287,8 @@ class _PriorFitter:
         learned, notes = learn_structure(
             groups, sample, method, settings, margins=margins, zero=zero, controls=controls
         )
-        if learned and learned.shared.leaking:
-            notes.append(Note("covariates_leak", columns=[target.slopes[at].column for at in learned.shared.leaking]))
+        if learned and (leaking := learned.shared.leaking([slope.column for slope in target.slopes])):
+            notes.append(Note("covariates_leak", columns=leaking))
         if learned and exact.any():  # they have informed the others, and keep their own values
             data = learned.sample.normal
             data = replace(data, x=np.where(exact, 0, data.x), variance=np.where(exact, np.inf, data.variance))

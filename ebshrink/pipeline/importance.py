@@ -26,17 +26,17 @@ def attribute_entries(fit: StratumFit) -> list[dict[str, Any]]:
         return []
     from ebshrink.models.importance import importances, profiles
 
-    found = [each for each in importances(shared) if each.matters or not {*each.numbers} & {*shared.leaking}]
+    found = importances(shared)
     names = [slope.column for slope in fit.stratum.target.slopes]
     alone = [each.numbers[0] for each in found if each.matters and len(each.numbers) == 1 and not each.factors]
     shapes = {at: profile.shape for at, profile in zip(alone, profiles(shared, alone), strict=True)}
-    entries = []
+    entries: list[dict[str, Any]] = []
     for numbers, factors, share, matters in found:
         columns = [*factors, *(names[at] for at in numbers)]
         kind = "pair" if len(columns) > 1 else "factor" if factors else "number"
         shape = shapes.get(numbers[0]) if kind == "number" else None
         entries.append({"columns": columns, "kind": kind, "share": share, "matters": matters, "shape": shape})
-    return entries
+    return [each for each in entries if each["matters"] or not {*each["columns"]} & {*shared.leaking(names)}]
 
 
 def curve_bands(fit: StratumFit, columns: list[str], level: float) -> dict[str, CurveBand]:

@@ -144,6 +144,9 @@ def to_sample(part: Reduced, observed: Likelihood, noise: NoiseModel, scale: Sca
         confounded = noise.confounded_variance(part.groups) + (0 if confounded is None else confounded)
     if confounded is not None:
         sample = replace(sample, confounded_variance=confounded / scale.unit**2)
+    if target.missing_noise:
+        common = np.where(likelihood.informative, target.missing_noise * likelihood.raw_se() ** 2, 0)
+        sample = replace(sample, confounded_variance=common + (0 if confounded is None else sample.confounded_variance))
     if target.missing and target.lacks_numbers(part).any():
         sample = target.missing.applied(sample, target.covariates(part))
     elif not target.missing and (unplaced := lacking_covariates(part, target.columns)).any():

@@ -63,6 +63,7 @@ class Target:
     factors: tuple[Factor, ...] = ()
     missing: MissingCovariates | None = None  # without it, a group that lacks a covariate has no prior
     percentages: Percentages | None = None
+    missing_noise: float = 0.0  # the share of each group's noise variance that it may have in common with its target
 
     @classmethod
     def learn(cls, reduced: Reduced, named: str | float | None, fixed: list[str], usable: Mask) -> "Target":

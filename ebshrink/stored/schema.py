@@ -157,8 +157,9 @@ def _write_target(target: Target) -> Json:
         "factors": [{"column": each.column, "levels": list(each.levels)} for each in target.factors],
         "missing": target.missing and _write_missing(target.missing),
         "percentages": target.percentages and vars(target.percentages),
+        "missing_noise": target.missing_noise,
     }
-    return without_defaults(content, slopes=[], factors=[])
+    return without_defaults(content, slopes=[], factors=[], missing_noise=0)
 
 
 def _read_target(record: Record, roles: Roles) -> Target:
@@ -168,6 +169,7 @@ def _read_target(record: Record, roles: Roles) -> Target:
     missing = _read_missing(record.record("missing"), len(slopes)) if "missing" in record else None
     expect(not missing or (slopes and not factors), "'missing' does not match the covariates")
     target = Target(record.number("value", None), record.text("column", None), slopes, factors, missing)
+    target = replace(target, missing_noise=record.number("missing_noise", 0.0, least=0))
     if "percentages" in record:
         numbers = map(record.record("percentages").number, ("lift", "spread", "typical"))
         target = replace(target, percentages=Percentages(*numbers))

@@ -54,7 +54,7 @@ class Attributes:
     mix: Array | None = None  # groups × columns: what their rows are like
     cycles: tuple[float, ...] = ()  # the periods in each cycle of seasons, shortest first
     covariates: Array | None = None  # the `numbers` but the intercept, before any gap was filled or far value fenced
-    trust: tuple[float, ...] = ()  # about how much of each one's effect to keep, if any leaks the results' noise
+    trust: tuple[float, ...] = ()  # how much to keep of each key's effects and then each covariate's, if any leaks
     points: Array | None = None  # rows × 3, on the globe; NaN where a place is missing
     graph: Graph | None = None  # or which of them adjoin
 
@@ -73,10 +73,18 @@ class Attributes:
 
     @property
     def covariate_strengths(self) -> Array:
-        """What multiplies each number's prior variances. A plain effect halves only once they are about 1/rows."""
-        trust = np.array(self.trust or np.ones(0 if self.covariates is None else self.covariates.shape[1]))
-        strengths: Array = np.maximum(trust / (trust + (1 - trust) * len(self)), _LEAST_STRENGTH)
-        return strengths
+        """What multiplies each numeric covariate's prior variances."""
+        count = 0 if self.covariates is None else self.covariates.shape[1]
+        return np.array([self._strength(len(self.keys) + at) for at in range(count)])
+
+    def key_strength(self, keys: Sequence[int]) -> float:
+        """The same for the levels of these keys."""
+        return min(map(self._strength, keys), default=1.0)
+
+    def _strength(self, at: int) -> float:
+        """A plain effect halves only once its prior variance is about 1/rows of what it was."""
+        trust = self.trust[at] if self.trust else 1.0
+        return max(trust / (trust + (1 - trust) * len(self)), _LEAST_STRENGTH)
 
     @property
     def periods(self) -> Array:

@@ -58,7 +58,7 @@ class Levels(LabelledTerm):
     ceiling: float = field(default=np.inf, metadata={"stored": False})  # on the variance
 
     def block(self, rows: Attributes) -> Indexed:
-        return Indexed(self._codes(rows)[0], ceiling=self.ceiling)
+        return Indexed(self._codes(rows)[0], ceiling=self.ceiling, strength=rows.key_strength(self.keys))
 
     def design(self, rows: Attributes) -> NewRows:
         places, known = self._find(rows)

@@ -23,6 +23,16 @@ def dominant_group(group: object, others: int) -> str:
     return f"The overall mean discounts {named}, so far out as to set the mean alone. Check the data there."
 
 
+def too_alike(share: float, column: str | None) -> str:
+    causes = "the groups share one sample or one control, or only results near the top or the bottom were kept"
+    if column:
+        causes = f"{column!r} was worked out from these same data"
+    return (
+        f"The results vary less than chance alone would make them, so the intervals allow for {share:.0%} of the noise "
+        f"being common to them. Check whether the standard errors are really sds or margins of error, or {causes}."
+    )
+
+
 def all_counts_zero() -> str:
     return "Every count is zero, so the data give only an upper limit on the rates."
 

@@ -52,6 +52,15 @@ def test_a_leak_is_left_out_and_the_honest_covariate_is_kept(more, tmp_path):
     assert ((plain.estimate - doubled.estimate).abs() < 0.01 * plain.sd).all()
 
 
+def test_a_tier_that_was_cut_from_the_results_is_left_out():
+    data, truth = shops()
+    data["tier"] = pd.qcut(data.k / data.n, 5, labels=[*"abcde"])
+    fit = ebshrink.fit(data, covariate=["tier", "price"], **RATES)
+    honest = ebshrink.fit(data, covariate="price", **RATES).table
+    assert ((fit.table.estimate - truth) ** 2).mean() < 1.05 * ((honest.estimate - truth) ** 2).mean()
+    assert "'tier'" in leak_notes(fit)[0]
+
+
 @pytest.mark.parametrize("overstated", [1.0, 1.3, 2.0])
 def test_standard_errors_that_are_too_large_are_no_leak(overstated):
     fit = ebshrink.fit(estimates(0, overstated), covariate="x", **ESTIMATES)
