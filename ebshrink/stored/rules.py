@@ -97,6 +97,7 @@ def _read_prior(record: Record, terms: int, df: float | None, identity_link: boo
     expect(
         identity_link or not (shift or design.noisiest or any(isinstance(each, GuardedNet) for each in sets)), _UNEVEN
     )
+    mixtures: dict[tuple[float, ...], Mixture] = {}  # one that serves in both blends is worked out once
 
     def read(key: str) -> Blend:
         parts = []
@@ -104,7 +105,8 @@ def _read_prior(record: Record, terms: int, df: float | None, identity_link: boo
             at, weights = part.number("components", least=0), part.array("weights", positive=True)
             expect(at in range(len(sets)) and len(weights) == len(sets[int(at)].spreads), _UNEVEN)
             expect(math.isclose(weights.sum(), 1), "the weights do not sum to 1")
-            parts.append(Part(replace(sets[int(at)], weights=weights), part.number("share", 1.0, positive=True)))
+            mixture = mixtures.setdefault((at, *weights), replace(sets[int(at)], weights=weights))
+            parts.append(Part(mixture, part.number("share", 1.0, positive=True)))
         expect(not parts or math.isclose(sum(part.share for part in parts), 1), "the shares do not sum to 1")
         return tuple(parts)
 
