@@ -17,18 +17,18 @@ _STEPS = 2 ** (np.arange(-12, 1) / 4)
 
 def interpolate(
     function: Callable[[Array], Sequence[Array]], points: Array, tolerance: Callable[[Array], Array]
-) -> tuple[Mask, Array]:
-    """The points at which cubics through a grid are good enough, and the function's values there.
+) -> tuple[Mask, list[Array]]:
+    """The points at which cubics through a grid are good enough, and the function's columns, which are NaN elsewhere.
 
-    `points` is axes × points, as is the function's argument, and values are columns × points. `tolerance` turns values
-    into their allowed errors. The grid has far fewer nodes than there are points; if that would take steps longer
-    than 1, no point is taken.
+    `points` is axes × points, as is the function's argument. `tolerance` turns columns × points into their allowed
+    errors. The grid has far fewer nodes than there are points; if that would take steps longer than 1, no point is
+    taken and there are no columns.
     """
     finite = np.asarray(np.isfinite(points).all(axis=0))
-    nothing = np.zeros_like(finite), np.empty((1, 0))
+    nothing = np.zeros_like(finite), list[Array]()
     if not finite.any():
         return nothing
-    low, high = np.quantile(points[:, finite], [_LEFT_OUT, 1 - _LEFT_OUT], axis=1)[..., None]
+    low, high = np.transpose([np.quantile(axis[finite], [_LEFT_OUT, 1 - _LEFT_OUT]) for axis in points])[..., None]
     shapes = ((high - low) / _STEPS).astype(np.intp) + 2 + 2 * _MARGIN
     affordable = np.flatnonzero(shapes.prod(axis=0, dtype=float) * _POINTS_PER_NODE <= len(finite))
     if not affordable.size:
@@ -36,9 +36,18 @@ def interpolate(
     shape, step = tuple(shapes[:, affordable[0]]), _STEPS[affordable[0]]
     table = np.array(function(low + step * (np.indices(shape).reshape(len(shape), -1) - _MARGIN)))
     smooth = _smooth_cells(table.reshape(-1, *shape), tolerance(table).reshape(-1, *shape))
-    taken, places = ((points >= low) & (points <= high)).all(axis=0), (points - low) / step
-    taken[taken] = smooth[tuple(places[:, taken].astype(np.intp))]
-    return taken, _cubic(table.T.copy(), shape, places[:, taken] + _MARGIN).T
+    by_node = table.T.copy()
+
+    def read(rows: slice) -> list[Array]:
+        block = points[:, rows]
+        taken, places = ((block >= low) & (block <= high)).all(axis=0), (block - low) / step
+        taken[taken] = smooth[tuple(places[:, taken].astype(np.intp))]
+        values = np.full((len(table), len(taken)), np.nan)
+        values[:, taken] = _cubic(by_node, shape, places[:, taken] + _MARGIN).T
+        return [taken, *values]
+
+    taken, *columns = in_blocks(read, len(finite), 4 ** len(shape) * len(table) // 2)
+    return taken.astype(bool), columns
 
 
 def _smooth_cells(table: Array, allowed: Array) -> Mask:
@@ -54,17 +63,13 @@ def _smooth_cells(table: Array, allowed: Array) -> Mask:
 def _cubic(table: Array, shape: tuple[int, ...], points: Array) -> Array:
     """Lagrange's formula through the four nearest nodes on each axis. The table is nodes × columns."""
     stencil: Rows = np.ravel_multi_index(tuple(np.indices((4,) * len(shape))), shape).ravel()
-
-    def read(rows: slice) -> list[Array]:
-        cells = np.floor(points[:, rows])
-        values = table.take(np.ravel_multi_index(tuple(cells.astype(np.intp) - 1), shape)[:, None] + stencil, axis=0)
-        for t in points[:, rows] - cells:
-            outer, inner = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
-            weights = np.column_stack([outer * (2 - t), inner * (t - 1), -inner * t, outer * (t + 1)])
-            values = weights[:, None] @ values.reshape(len(t), 4, np.prod(values.shape[1:]) // 4)
-        return [values[:, 0]]
-
-    return in_blocks(read, points.shape[1], len(stencil) * table.shape[1])[0]
+    cells = np.floor(points)
+    values = table.take(np.ravel_multi_index(tuple(cells.astype(np.intp) - 1), shape)[:, None] + stencil, axis=0)
+    for t in points - cells:
+        outer, inner = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
+        weights = np.column_stack([outer * (2 - t), inner * (t - 1), -inner * t, outer * (t + 1)])
+        values = weights[:, None] @ values.reshape(len(t), 4, np.prod(values.shape[1:]) // 4)
+    return values[:, 0]
 
 
 def linear_weights(at: Array, points: Array) -> Array:

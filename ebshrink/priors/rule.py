@@ -104,13 +104,15 @@ def suits_table(rule: Rule, sample: Sample) -> bool:
 def tabulated(work: Work, rule: Rule, sample: Sample, tolerance: Callable[[Array], Array]) -> list[Array]:
     """As `exactly`, with each group moved to a base of 0. `tolerance` turns columns into their allowed errors."""
     sample = replace(sample, likelihood=replace(sample.normal, x=sample.normal.x - sample.base), base=0 * sample.base)
-    taken, values = interpolate(lambda at: exactly(work, rule, _groups_at(at, sample)), _coordinates(sample), tolerance)
-    if taken.all():
-        return list(values)
-    rest = exactly(work, rule, sample[~taken])
-    columns = np.empty((len(rest), len(sample)))
-    columns[:, taken], columns[:, ~taken] = values, rest
-    return list(columns)
+    taken, columns = interpolate(
+        lambda at: exactly(work, rule, _groups_at(at, sample)), _coordinates(sample), tolerance
+    )
+    if not taken.any():
+        return exactly(work, rule, sample)
+    if (rest := np.flatnonzero(~taken)).size:
+        for column, exact in zip(columns, exactly(work, rule, sample[rest]), strict=True):
+            column[rest] = exact
+    return columns
 
 
 def _coordinates(sample: Sample) -> Array:

@@ -138,7 +138,7 @@ def _reduce(samples: ColumnSamples, plan: ScanPlan, stored_kind: Kind | None, ro
     row_numbers = _number_rows(aggregates, left_out) if plan.each_row else None
     labels, index = _result_labels(aggregates, plan, row_numbers), pd.RangeIndex(len(aggregates))
     numbers = pd.DataFrame(
-        {name: checks.constant(name, aggregates, labels, roles) for name in plan.constants} or None, index
+        {name: checks.constant(name, aggregates, labels, roles) for name in plan.constants} or None, index, copy=False
     )
     levels = pd.DataFrame({name: _factor_levels(aggregates, name, samples) for name in plan.factors} or None, index)
     lacking = {name: numbers[name].isna() for name in roles.covariate if name not in levels}

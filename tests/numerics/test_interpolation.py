@@ -15,7 +15,7 @@ def test_cubics_are_read_off_exactly():
     points = np.random.default_rng(0).uniform(-2, 3, (3, 30_000))
     taken, values = interpolate(cubics, points, within(1e-9))
     assert taken.mean() > 0.97
-    assert values == pytest.approx(np.array(cubics(points[:, taken])), abs=1e-10)
+    assert np.array(values)[:, taken] == pytest.approx(np.array(cubics(points[:, taken])), abs=1e-10)
 
 
 @pytest.mark.parametrize("rough", [np.abs, np.sign], ids=["kink", "jump"])
@@ -26,7 +26,7 @@ def test_points_near_a_rough_place_are_left_out(rough):
     points = np.random.default_rng(1).uniform(-5, 5, (2, 100_000))
     taken, values = interpolate(function, points, within(1e-4))
     assert 0.8 < taken.mean() < 0.99
-    assert values[0] == pytest.approx(function(points[:, taken])[0], abs=1e-4)
+    assert values[0][taken] == pytest.approx(function(points[:, taken])[0], abs=1e-4)
 
 
 def test_no_grid_is_built_where_it_would_save_nothing():
