@@ -103,10 +103,12 @@ def predict_rows(terms: Iterable[tuple[NewRows, KeptEffects]], rows: int) -> Pre
             total.mean[:] += new.design.expand(effects.means[None])[0]
             moved.append((new.design, effects))
     directions = np.unique(np.concatenate([np.zeros(0, dtype=np.intp), *(effects.directions for _, effects in moved)]))
-    for batch in np.array_split(directions, min(len(directions) * rows // _CELLS, len(directions)) + 1):
+    step = max(_CELLS // max(rows, 1), 1)
+    for start in range(0, len(directions), step):
+        batch = directions[start : start + step]
         moves = np.zeros((len(batch), rows))
         for design, effects in moved:
-            inside = np.isin(effects.directions, batch)
+            inside = (effects.directions >= batch[0]) & (effects.directions <= batch[-1])
             moves[np.searchsorted(batch, effects.directions[inside])] += design.expand(effects.moves[inside])
         total.variance[:] += np.einsum("kn,kn->n", moves, moves)
     return total

@@ -12,6 +12,7 @@ from ebshrink.pipeline.fitting import StratumFit
 from ebshrink.pipeline.stratum import Placement, gathered
 from ebshrink.posterior.groups import Scores
 from ebshrink.reduce.reduced import Reduced
+from ebshrink.tables.aggregates import frame_of
 
 _USUAL = {
     "n": "Rows, trials or exposure; empty when unknown.",
@@ -79,9 +80,7 @@ def build_table(reduced: Reduced, placements: Sequence[Placement], scores: Seque
     results["note"] = _notes(reduced, placements)
     names = label_names(reduced.labels.columns.tolist(), results)
     labels = {name: cells for name, (_, cells) in zip(names, reduced.labels.items(), strict=True)}
-    table = labels | {name: results[name] for name in GLOSSARY if name in results}
-    # Column by column, since pandas' own copy would also merge them into blocks.
-    return pd.DataFrame({name: cells.copy() for name, cells in table.items()}, reduced.labels.index, copy=False)
+    return frame_of(labels | {name: results[name] for name in GLOSSARY if name in results}, reduced.labels.index)
 
 
 def build_effects(fits: Sequence[StratumFit], by: tuple[str, ...], level: float) -> pd.DataFrame:

@@ -37,7 +37,7 @@ from ebshrink.reduce.scanning import scan
 from ebshrink.reduce.statistics import as_observations, check_scale, sufficient_statistics
 from ebshrink.reduce.units import notes_on_units, users_as_rows
 from ebshrink.reduce.weights import design_sums, has_design, refuse_weights_as_counts, with_design
-from ebshrink.tables.aggregates import Aggregates, Request
+from ebshrink.tables.aggregates import Aggregates, Request, frame_of
 from ebshrink.tables.labels import as_text, label_order
 from ebshrink.tables.notation import AMBIGUOUS, fits
 from ebshrink.tables.table import Table
@@ -150,7 +150,7 @@ def _reduce(samples: ColumnSamples, plan: ScanPlan, stored_kind: Kind | None, ro
     return Reduced(
         kind=kind,
         roles=roles,
-        labels=pd.DataFrame(labels),
+        labels=frame_of(labels, index),
         groups=groups,
         numbers=numbers,
         levels=levels,

@@ -79,8 +79,9 @@ def _scan(
     notes += [*notes_on_totals(plan, aggregates, totals, kept_totals, row), *top_code_notes]
     if empty.any():
         notes.append(Note("empty_rows", rows=int(aggregates.sums["rows"][empty].sum())))
-    entries = aggregates.take(~left_out) if left_out.any() else aggregates
-    return Scan(request, entries, aggregates.take(left_out), notes, raw_keys)
+    if not left_out.any():
+        return Scan(request, aggregates, aggregates.take(slice(0)), notes, raw_keys)
+    return Scan(request, aggregates.take(~left_out), aggregates.take(left_out), notes, raw_keys)
 
 
 def _with_one_spelling(aggregates: Aggregates, plan: ScanPlan) -> tuple[Aggregates, list[Note]]:

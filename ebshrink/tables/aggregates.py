@@ -161,6 +161,11 @@ def key_codes(keys: list[pd.Series]) -> Codes:
     return codes
 
 
+def frame_of(columns: Mapping[str, pd.Series | Array | Rows], index: pd.Index) -> pd.DataFrame:
+    """A frame of copies. They are made column by column, since pandas' own copy would also merge them into blocks."""
+    return pd.DataFrame({name: cells.copy() for name, cells in columns.items()}, index, copy=False)
+
+
 def _taken(key: pd.Series, chosen: Index) -> pd.Series:
     return pd.Series(key.array[chosen], dtype=key.dtype, copy=False)
 
