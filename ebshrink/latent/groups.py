@@ -3,6 +3,7 @@
 A likelihood that is not normal enters as a normal stand-in, its site, found by expectation propagation (Minka 2001).
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,10 +17,12 @@ from ebshrink.latent.variances import (
     FOR_ESTIMATES,
     MODE_TOLERANCE,
     MixedFit,
+    Shortfall,
     fit_mixed,
     shrink_variances_by_loo_evidence,
 )
 from ebshrink.likelihoods.base import Likelihood
+from ebshrink.likelihoods.counts import Counted
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.search import normal_rule
 from ebshrink.numerics.types import TINY, Array, Mask, Rows
@@ -80,6 +83,15 @@ class Sites:
     def total_variance(self) -> float:
         """Roughly the variance among the groups' estimates, and never 0."""
         return float(np.var(self.mean) + np.median(self.variance))
+
+    def shortfalls(self, solution: Solution) -> Iterator[Shortfall]:
+        """One from the residuals' χ² (Wilson and Hilferty 1931), and one that holds for whole counts however small."""
+        weights, data = solution.weights, self.likelihood
+        df = float(np.sum(1 - (weights * solution.variances.fitted)[weights > 0]))
+        ratio = float(weights @ (solution.data.y - solution.means.fitted) ** 2) / df
+        yield Shortfall(1 - ratio, (1 - np.cbrt(ratio)) * np.sqrt(4.5 * df), self.normality)
+        if isinstance(data, Counted) and not (data.count % 1).any():
+            yield _shortfall_of_counts(data, data.mean_at((self.offset + solution.left_out[0])[self.seen]))
 
     def observations(self) -> Observations:
         """The sites as data for the Gaussian model."""
@@ -156,6 +168,16 @@ class Sites:
         self.variance = np.where(overshot, variance, self.variance)
 
 
+def _shortfall_of_counts(data: Counted, predicted: Array) -> Shortfall:
+    """Whatever the true rates are, one that is `predicted` from the other counts misses by at least the noise."""
+    df = data.size - (data.support[1] == 1)  # a proportion's own rate takes one of its trials
+    noise = data.size**2 * data.unit_variance(data.count / data.size) / np.where(df > 0, df, 1)  # unbiased
+    weights = data.shows_spread / (1 + data.size * data.unit_variance(predicted))
+    gaps = weights * (noise - (data.count - data.size * predicted) ** 2)
+    variance = 2 * gaps @ gaps  # related counts predict each other, so each pair is there twice
+    return Shortfall(float(gaps.sum() / (weights @ noise + TINY)), float(gaps.sum() / np.sqrt(variance + TINY)))
+
+
 @dataclass(frozen=True)
 class GroupFit:
     """A mixed model of the groups' values on the link scale, less their offset. Variances are multiples of σ²."""
@@ -194,7 +216,7 @@ class GroupFit:
 
     def weighed(self) -> Self:
         """The fit with the variances of its levels and series shrunk, as far as the evidence for them is weak."""
-        return replace(self, fit=shrink_variances_by_loo_evidence(self.fit, self.sites.normality))
+        return replace(self, fit=shrink_variances_by_loo_evidence(self.fit, self.sites.shortfalls(self.solution)))
 
     @property
     def solution(self) -> Solution:

@@ -6,7 +6,7 @@ posterior, so its variance is averaged over instead.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -261,12 +261,20 @@ def kass_steffey_variances(fit: MixedFit, blocks: list[int]) -> list[Array]:
     return found
 
 
-def shrink_variances_by_loo_evidence(fit: MixedFit, normality: float) -> MixedFit:
+class Shortfall(NamedTuple):
+    """How much more closely related observations agree than independent noise would let them."""
+
+    share: float  # of the noise variance, which their residuals lack
+    z: float  # that, in its standard errors
+    trust: float = 1.0  # how far the noise is known well enough to show it
+
+
+def shrink_variances_by_loo_evidence(fit: MixedFit, shortfalls: Iterable[Shortfall]) -> MixedFit:
     """Scale the variances of levels and series by the chance that there are any, and give the rest to the own effects.
 
     The evidence is the gain in leave-one-out log density (Geisser and Eddy 1979), halved since that counts each pair
     of observations twice, and less the gain that fitting so many parameters gives on pure noise. What they
-    seem to share may also be noise that they share, which only noise of some `normality` can show.
+    seem to share may also be noise that they share, which any of the `shortfalls` may show.
     """
     solution = fit.solution
     model, parameters = solution.model, solution.parameters
@@ -289,7 +297,8 @@ def shrink_variances_by_loo_evidence(fit: MixedFit, normality: float) -> MixedFi
     )
     gain = _loo_log_density(solution, flat.parameters.own) - _loo_log_density(flat, flat.parameters.own)
     evidence = gain / 2 - _OPTIMISM * (tested.sum() - free)
-    chance_of_real = float(expit(evidence)) * (1 - normality * _sharing_noise(solution, values[scaled].sum()))
+    sharing = max(_sharing_noise(each, solution, values[scaled].sum()) for each in shortfalls)
+    chance_of_real = float(expit(evidence)) * (1 - sharing)
     chance_of_none = 1 - chance_of_real
     if chance_of_none < 1e-6:
         return fit
@@ -301,18 +310,15 @@ def shrink_variances_by_loo_evidence(fit: MixedFit, normality: float) -> MixedFi
     return fit._replace(solution=replace(solution, model=model, parameters=shrunk), reported=shrunk)
 
 
-def _sharing_noise(solution: Solution, shared_variance: float) -> float:
-    """From 0 to 1: how plainly related observations agree more closely than independent noise would let them.
+def _sharing_noise(shortfall: Shortfall, solution: Solution, shared_variance: float) -> float:
+    """From 0 to 1: how plainly related observations share their noise, as metrics of the same users do.
 
-    Then they share their noise, as metrics of the same users do, and borrowing from each other would count it twice.
-    That matters unless the noise that is missing from the residuals is a small part of the `shared_variance`.
+    Borrowing from each other would then count it twice. That matters unless the noise that is missing from the
+    residuals is a small part of the `shared_variance`.
     """
-    weights, seen = solution.weights, solution.weights > 0
-    df = float(np.sum(1 - (weights * solution.variances.fitted)[seen]))
-    ratio = float(weights @ (solution.data.y - solution.means.fitted) ** 2) / df
-    missing = (1 - ratio) / float(np.median(solution.data.weights[seen]))
-    plain = ramp((1 - np.cbrt(ratio)) * np.sqrt(4.5 * df), *_PLAIN_SHORTFALL)  # Wilson and Hilferty's (1931) z
-    return plain * ramp(1 - ratio, *_LARGE_SHORTFALL) * ramp(missing / shared_variance, *_NOISE_IN_SHARED)
+    missing = shortfall.share / float(np.median(solution.data.weights[solution.weights > 0]))
+    plain = shortfall.trust * ramp(shortfall.z, *_PLAIN_SHORTFALL) * ramp(shortfall.share, *_LARGE_SHORTFALL)
+    return plain * ramp(missing / shared_variance, *_NOISE_IN_SHARED)
 
 
 def _loo_log_density(solution: Solution, spread: float) -> float:

@@ -60,3 +60,18 @@ def test_only_the_significant_effects_are_refused_unless_a_method_is_named():
 def test_effects_that_all_happen_to_be_significant_are_not_taken_for_a_selection(count):
     z = np.random.default_rng(0).normal(size=(500, count))
     assert not any(least_significant(each - each.min() + 2) for each in z)
+
+
+@pytest.mark.parametrize("window", [1, 5])
+def test_rolling_totals_of_rare_events_do_not_count_each_event_again(window):
+    random = np.random.default_rng(0)
+    truth, people = random.lognormal(-6, 0.25, (120, 1)), random.lognormal(6, 0.7, (120, 1))
+    deaths = random.poisson(truth * people, (120, 9 + window))
+    totals = np.lib.stride_tricks.sliding_window_view(deaths, window, axis=1).sum(axis=2)
+    county, year = np.indices(totals.shape).reshape(2, -1)
+    data = pd.DataFrame({"county": county, "year": year, "k": totals.ravel(), "e": window * people[county, 0]})
+    roles = {"events": "k", "exposure": "e"}
+    together, apart = ebshrink.fit(data, group="county", time="year", **roles), ebshrink.fit(data[["k", "e"]], **roles)
+    errors = [((each.table.estimate - truth[county, 0]) ** 2).mean() for each in (together, apart)]
+    assert errors[0] < (0.9 if window == 1 else 1.05) * errors[1]
+    assert together.table.lower.le(truth[county, 0]).mean() + together.table.upper.ge(truth[county, 0]).mean() > 1.89
