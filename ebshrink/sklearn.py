@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.sample import TooFewGroupsError
-from ebshrink.numerics.blocks import in_blocks
+from ebshrink.numerics.blocks import on_threads
 from ebshrink.numerics.codes import combined, renumbered
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.pipeline.fitting import fit_strata
@@ -43,6 +43,7 @@ Objects = np.ndarray[Any, Any]
 TargetType = Literal["auto", "continuous", "binary", "multiclass"]
 _ROLES = Roles(group=("level",), value="y")
 _FEWEST_REPEATS = 3
+_WORK_A_CELL = 10  # a level has several cells, and its prior dozens of components
 _FEWEST_FOR_AUTO = 4  # levels; with fewer, `auto` does not shrink
 
 
@@ -236,15 +237,14 @@ def _cells(codes: Rows, parts: Rows, target: Array, levels: int) -> Aggregates:
     return cells
 
 
-def _means_of_each_set(cells: Aggregates, uses: list[Rows], method: MethodName) -> Array:
-    """Training sets × estimates. `uses` say how often each set has each row."""
+def _means_of_each_set(cells: Aggregates, uses: list[Rows], method: MethodName) -> list[Array]:
+    """Each training set's estimates. `uses` say how often each set has each row."""
     rows = cells.minima["position"][:-1].astype(np.intp)
 
-    def fit(sets: slice) -> list[Array]:
-        chosen = (np.arange(len(cells)).repeat(np.append(each[rows], 1)) for each in uses[sets])
-        return [np.array([_shrunken_means(cells.take(each), method) for each in chosen])]
+    def fit(use: Rows) -> Array:
+        return _shrunken_means(cells.take(np.arange(len(cells)).repeat(np.append(use[rows], 1))), method)
 
-    return in_blocks(fit, len(uses), len(cells))[0]
+    return on_threads(fit, uses, _WORK_A_CELL * len(cells))
 
 
 def _shrunken_means(cells: Aggregates, method: MethodName) -> Array:

@@ -29,8 +29,11 @@ def combined(first: Rows, *others: Rows) -> Rows:
     """A number for each combination that occurs, in the order of the first codes, then of the second, and so on."""
     codes, others = first, tuple(each for each in others if not np.array_equal(each, first))
     for other in others:
-        codes = renumbered(codes * (other.max(initial=0) + 1) + other)[1]
-    return codes if others else renumbered(first)[1]
+        width = int(other.max(initial=0)) + 1
+        if int(codes.max(initial=0)) * width > len(codes):
+            codes = renumbered(codes)[1]
+        codes = codes * width + other
+    return renumbered(codes)[1]
 
 
 def outer_levels(inner: Rows, outer: Rows) -> Rows:

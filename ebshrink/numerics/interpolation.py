@@ -64,7 +64,7 @@ def _cubic(table: Array, shape: tuple[int, ...], points: Array) -> Array:
     """Lagrange's formula through the four nearest nodes on each axis. The table is nodes × columns."""
     stencil: Rows = np.ravel_multi_index(tuple(np.indices((4,) * len(shape))), shape).ravel()
     cells = np.floor(points)
-    values = table.take(np.ravel_multi_index(tuple(cells.astype(np.intp) - 1), shape)[:, None] + stencil, axis=0)
+    values: Array = table.take(np.ravel_multi_index(tuple(cells.astype(np.intp) - 1), shape)[:, None] + stencil, axis=0)
     for t in points - cells:
         outer, inner = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
         weights = np.column_stack([outer * (2 - t), inner * (t - 1), -inner * t, outer * (t + 1)])
