@@ -1,5 +1,6 @@
 """Interpolation: cubics through a grid for a costly function, linear weights, and a smooth step."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import product
 
@@ -68,7 +69,7 @@ def _cubic(table: Array, shape: tuple[int, ...], points: Array) -> Array:
     for t in points - cells:
         outer, inner = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
         weights = np.column_stack([outer * (2 - t), inner * (t - 1), -inner * t, outer * (t + 1)])
-        values = weights[:, None] @ values.reshape(len(t), 4, np.prod(values.shape[1:]) // 4)
+        values = weights[:, None] @ values.reshape(len(t), 4, math.prod(values.shape[1:]) // 4)
     return values[:, 0]
 
 
