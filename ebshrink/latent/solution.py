@@ -170,7 +170,7 @@ class Solution:
 
     @property
     def _residual_df(self) -> float:
-        return float(np.count_nonzero(self.data.weights) - self.model.fixed_size + (self.data.df or 0))
+        return max(float(np.count_nonzero(self.data.weights) - self.model.fixed_size + (self.data.df or 0)), 1.0)
 
     @cached_property
     def noise(self) -> float:

@@ -221,7 +221,8 @@ def _bounded_step(score: Array, information: Array, lowest: Array, highest: Arra
     """The step within its limits that does most for the quadratic model, by the method of active sets."""
     scale = np.sqrt(np.maximum(np.diagonal(information), 1e-30))
     curvature = information / np.outer(scale, scale)
-    curvature += (1e-8 - min(np.linalg.eigvalsh(curvature).min(initial=0), 0)) * np.eye(len(score))
+    negative = -np.linalg.eigvalsh(curvature).min(initial=0)
+    curvature += (negative + 1e-8 * (1 + negative)) * np.eye(len(score))
     slope, lowest, highest = score / scale, lowest * scale, highest * scale
     step = np.zeros(len(score))
     free = np.ones(len(score), dtype=bool)

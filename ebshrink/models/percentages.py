@@ -22,11 +22,13 @@ from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import Array
 from ebshrink.terms.base import check
 
-_LOG_SD = (0.35, 0.7)  # of the levels, over which this fades in; below it, they differ mostly by their own noise
+# It fades in as the sd of the levels' logarithms becomes large, or else large as a multiple of their own noise.
+_LOG_SD, _BEYOND_NOISE = (0.35, 0.7), (1.5, 3.0)
 _SPREADS = np.geomspace(1e-3, 1e3, 25)[:, None]  # as multiples of the median noise variance
 _FEWEST_TESTS, _MOST_TESTS = 8, 20_000
 _LEAST_SHARE = 0.05
-_USUAL_VARIATION = 0.5  # the sd of lifts over their mean, where the prior is left to learn the rest
+_LEAST_VARIATION = 0.5  # the sd of lifts over their mean
+_USUAL_SQUARE = 0.455  # the median of a standard normal's
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Percentages:
     def learn(cls, groups: Groups, data: Likelihood, strength: float, *, centred: bool) -> "Percentages | None":
         """The effects' growth with their level, weighted by `strength`. A named target is not `centred` anew.
 
-        Under noise that is near normal, the prior's own widening shape learns the spread, heavy tails included.
+        Under noise that is near normal, only the spread of most lifts is taken, and the prior learns any long tails.
         """
         if not (strength and isinstance(groups, Contrasts)) or groups.level is None:
             return None
@@ -55,9 +57,13 @@ class Percentages:
         level, x, se = groups.level[usable], groups.mean[usable], data.raw_se()[usable]
         lift, uncertainty, spread, evidence = _normal_prior(x / level, (se / level) ** 2, centred=centred)
         evidence -= np.log(level).sum() + _normal_prior(x, se**2, centred=centred)[-1]
-        strength *= ramp(float(np.log(level).std()), *_LOG_SD) * expit(evidence * tempering(len(x)))
+        log_sd = float(np.log(level).std())
+        strength *= max(ramp(log_sd, *_LOG_SD), ramp(log_sd / median(se / level / 2), *_BEYOND_NOISE))
+        strength *= expit(evidence * tempering(len(x)))
         share = ramp(strength, _LEAST_SHARE, 1)
-        spread = uncertainty + spread * (1 - data.normality) + (_USUAL_VARIATION * lift) ** 2 * data.normality
+        bulk = min(median(((x - lift * level) ** 2 / _USUAL_SQUARE - se**2) / level**2), spread)
+        bulk = max(bulk, (_LEAST_VARIATION * lift) ** 2)
+        spread = uncertainty + spread * (1 - data.normality) + bulk * data.normality
         return cls(share * lift, share * spread, float(level.mean())) if share else None
 
     def applied(self, sample: Sample, groups: Groups, unit: float) -> Sample:

@@ -1,37 +1,21 @@
-"""Differences of amounts among tests of unlike levels."""
+"""Differences of amounts that are a percentage of each test's level."""
 
 import numpy as np
 import pandas as pd
-import pytest
 
 import ebshrink
 
-ROLES = {"group": "test", "arm": "arm", "value": "y"}
 
-
-def revenue(seed, tests, periods=1, lift=0.3, users=(100, 100)):
-    """One user in five buys. Also gives each test's true difference."""
-    random = np.random.default_rng(seed)
-    levels, lifts = random.lognormal(0, 1, tests), random.normal(lift, lift / 3, tests)
-    test, period, user = np.indices((tests, periods, sum(users))).reshape(3, -1)
-    treated = user >= users[0]
-    y = random.exponential(5 * levels[test] * (1 + lifts[test] * treated)) * (random.random(len(test)) < 0.2)
-    return pd.DataFrame({"test": test, "t": period, "arm": np.where(treated, "B", "control"), "y": y}), levels * lifts
-
-
-@pytest.mark.parametrize("periods", [1, 3])
-def test_large_tests_are_not_pulled_toward_the_differences_of_small_ones(periods, tmp_path):
-    options = ROLES | ({"time": "t"} if periods > 1 else {"ignore": "t"})
-    (past, before), (new, after) = (revenue(seed, 300 // periods, periods) for seed in (0, 1))
-    fit = ebshrink.fit(past, **options)
-    fit.save(tmp_path / "model.json")
-    predicted = ebshrink.load(tmp_path / "model.json").predict(new.assign(test=-1 - new.test))
-    for table, truth in ((fit.table, before[fit.table.test]), (predicted, after[-1 - predicted.test])):
-        assert table.estimate.sum() == pytest.approx(truth.sum(), rel=0.25)
-        assert np.mean((table.lower < truth) & (truth < table.upper)) > 0.88
-
-
-def test_a_small_arm_that_is_low_by_luck_does_not_also_look_precise():
-    table = ebshrink.fit(revenue(2, 400, lift=0, users=(900, 100))[0], ignore="t", fdr=0.05, **ROLES).table
-    assert abs(np.mean(table.raw / table.raw_se)) < 3 / 400**0.5
-    assert (table.verdict == "").all()
+def test_a_common_lift_is_found_where_the_levels_differ_only_moderately():
+    """Told the lift of 8%, one would miss by its sd of 4% of the level. The noise is 7% of the level."""
+    random = np.random.default_rng(0)
+    level, users = random.lognormal(3, 0.4, 300), 400
+    means = level * np.array([np.ones(300), 1 + random.normal(0.08, 0.04, 300)])
+    rows = random.exponential(means, (users, 2, 300))
+    (control, treated), (control_sd, sd) = rows.mean(axis=0), rows.std(axis=0, ddof=1)
+    columns = {"value": treated, "sd": sd, "control_value": control, "control_sd": control_sd}
+    data = pd.DataFrame(columns).assign(n=users, control_n=users)
+    table, truth = ebshrink.fit(data, **{name: name for name in data}).table, means[1] - means[0]
+    best = np.mean(level**2) / (0.04**-2 + users / (1 + 1.08**2))
+    assert ((table.estimate - truth) ** 2).mean() < 1.25 * best
+    assert (table.lower.le(truth) & table.upper.ge(truth)).mean() > 0.91

@@ -284,3 +284,9 @@ def test_true_curves_are_not_taken_for_noise(curves):
     frame = pd.DataFrame({"g": np.repeat(np.arange(60), 12), "x": np.tile(x, 60), "y": y.ravel()})
     textbook = np.sqrt(np.polyfit(x, y.T, 1, cov=True)[1][0, 0])
     assert ebshrink.fit(frame, **SLOPE).table["raw_se"].median() < 1.15 * np.median(textbook)
+
+
+def test_rows_that_leave_no_degrees_of_freedom_keep_their_raw_slopes():
+    rows = pd.DataFrame({"g": [0, 1, 0, 1], "x": [0.3, -1.0, 1.1, 0.4], "f": [0, 0, 1, 1], "y": [0.2, 1.5, 0.9, -0.3]})
+    table = ebshrink.fit(rows, group="g", value="y", slope="x", adjust_factor="f").table
+    assert table["note"].str.startswith("not shrunk").all()
