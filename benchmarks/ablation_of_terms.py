@@ -16,7 +16,18 @@ from benchmarks.accuracy.problem import Draw
 from benchmarks.markdown import print_table
 from ebshrink.latent import groups, process, skew, structural_forecast, tails, variances, varying
 from ebshrink.latent.solution import Solution
-from ebshrink.models import adjuster_pairs, case_mix, covariates, edges, few_rows, group_amounts, pairs, rows, screening
+from ebshrink.models import (
+    adjuster_pairs,
+    case_mix,
+    covariates,
+    edges,
+    few_rows,
+    group_amounts,
+    leakage,
+    pairs,
+    rows,
+    screening,
+)
 from ebshrink.numerics import graphs
 from ebshrink.priors import relevance
 from ebshrink.terms import builder, curve, drift, periods, size, slope_noise, usual_size
@@ -244,6 +255,22 @@ def adjoining(random):
     return _rows(random, cells, 2, neighbours=pd.DataFrame({"a": cells["group"].repeat(5), "b": nearest.ravel()}))
 
 
+def revenue_beside_orders(random):
+    cells = _grid(group=300).assign(truth=random.beta(10, 70, 300), n=random.integers(20, 200, 300))
+    orders = random.binomial(cells["n"], cells["truth"])
+    data = cells[["group", "n"]].assign(k=orders, revenue=orders / cells["n"] * random.lognormal(3, 0.2, 300))
+    roles = {"group": "group", "successes": "k", "trials": "n", "covariate": "revenue"}
+    return Draw(data, cells[["group", "truth"]]), roles
+
+
+def rolling_totals(random):
+    rates = random.lognormal(0, 0.25, (100, 1))
+    totals = lfilter(np.ones(5), 1, random.poisson(rates, (100, 14)))[:, 4:]
+    cells = _grid(group=100, period=10)
+    roles = {"group": "group", "time": "period", "events": "k", "exposure": "years"}
+    return Draw(cells.assign(k=totals.ravel(), years=5), cells.assign(truth=rates.repeat(10))), roles
+
+
 _ROUGH = process._SMOOTHNESS._replace(lowest=0.999, highest=1.001)  # the exponential covariance
 _ALWAYS = relevance.Hyperprior((1e-99,) * 5 + (1,), (1e-99,) * 3 + (1,))  # nearly every line has a wide prior
 
@@ -259,6 +286,8 @@ ABLATIONS = {
     "shrinking useless lines": (covariates, "LIKELY", _ALWAYS, mostly_useless),
     "ceilings on doubtful factors": (covariates, "_FACTORS_FADING", (-2, -1), useless_factors),
     "the scatter of a code": (covariates._Search, "with_scatter", lambda _, term, __: term, coded),
+    "fading covariates that leak": (leakage, "_LIKELY", (1 - 1e-9, 2e9), revenue_beside_orders),
+    "noticing shared noise": (variances, "_LARGE_SHORTFALL", (2, 3), rolling_totals),
     "a map's learned smoothness": (process, "_SMOOTHNESS", _ROUGH, smooth_map),
     "a map's edges": (edges, "_NEGLIGIBLE", 1, cliff),
     "hedging single rows on a map": (few_rows, "_MAPPED_SHARE", (2, 3), single_rows_on_a_map),
