@@ -112,7 +112,8 @@ class OwnLines:
         """None where the textbook's variances will do."""
         known = np.flatnonzero(~np.isnan(self._spread))
         step = min(len(self.rows) // _MOST_ROWS + 1, len(known) // _FEWEST_GROUPS)
-        return SlopeNoise.learn(self._lines(known[:: max(step, 1)]))
+        are_trials = not self.has_sigma and bool((self.rows.weight == self.rows.rows).all())
+        return SlopeNoise.learn(self._lines(known[:: max(step, 1)]), are_trials=are_trials)
 
     def _lines(self, groups: Rows) -> Lines:
         return Lines.of(self.rows, self.column, self.weight, self.residual, groups)

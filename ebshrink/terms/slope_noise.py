@@ -21,7 +21,7 @@ from ebshrink.terms.base import check
 # What a variance may depend on: a row's column, the same in its group's sds, or its weight; or else the frequency of a
 # cosine along the rows, in the table's order or in the column's.
 Axis = Literal["column", "distance", "weight", "row order", "column order"]
-_ORDERS = ("row order", "column order")
+_ORDERS: tuple[Axis, ...] = ("row order", "column order")
 _KINDS = {"column": 0, "distance": 0, "weight": 1, "row order": 2, "column order": 2}  # Σ has at most one of each
 
 _PLAIN = (2.0, 3.5)  # a score test's z, over which what it tests for fades in
@@ -164,10 +164,11 @@ class SlopeNoise:
         check(self.share > 0, "'share' is out of range")
 
     @classmethod
-    def learn(cls, given: Lines) -> Self | None:
-        """None where the textbook's variances will do."""
+    def learn(cls, given: Lines, *, are_trials: bool) -> Self | None:
+        """None where the textbook's variances will do. A trial's chance may wander, but it sets the variance."""
         own = _without_shared_curve(given)
-        axes = [axis for axis in get_args(Axis) if own.can_use(axis) and np.ptp(own.places(axis)) > 0]
+        candidates = _ORDERS if are_trials else get_args(Axis)
+        axes = [axis for axis in candidates if own.can_use(axis) and np.ptp(own.places(axis)) > 0]
         functions = _learn_functions(own, axes)[1]
         if own is given and not functions:
             return None
@@ -179,11 +180,22 @@ class SlopeNoise:
         # A shared curve is noise only as far as it tilts the groups differently, which it does if their columns differ.
         tilts = (given.slopes() - own.slopes())[shown]
         share = float(df @ (lines.squares()[shown] / squares + (tilts - tilts.mean()) ** 2 / variances) / df.sum())
+        if any(each.axis in _ORDERS for each in functions):
+            # The slowest wandering is only extrapolated, and cannot be more than the slopes' whole variance.
+            share = min(share, _scatter_over_noise(given.slopes()[shown], variances))
         if functions:
             growth = np.mean(squares / given.squares()[shown])  # which is divided out, so that σ keeps its size
             functions[0] = replace(functions[0], variances=growth * functions[0].variances)
         share = max(share, _ROUNDOFF) ** ramp(1 - share, *_SLIGHT)
         return cls(tuple(functions), share) if functions or share < 1 else None
+
+
+def _scatter_over_noise(slopes: Array, variances: Array) -> float:
+    """Their χ² over its degrees of freedom, at one standard error above its estimate."""
+    if (df := len(slopes) - 1) < 1:
+        return np.inf
+    gaps = slopes - np.average(slopes, weights=1 / variances)
+    return float(np.sum(gaps**2 / variances) / df * (1 + np.sqrt(2 / df)))
 
 
 def _standardised(lines: Lines, columns: int) -> tuple[Array, Array, Array]:

@@ -234,6 +234,22 @@ def test_outcomes_whose_chance_wanders_get_no_verdicts():
     assert ebshrink.fit(frame, **SLOPE, threshold=0, fdr=0.1).table["verdict"].isin(["above", "below"]).sum() <= 1
 
 
+def test_independent_outcomes_keep_the_textbook_standard_errors():
+    frame = shops(binary=True, size=50)[0]
+    ours, textbook = (ebshrink.fit(frame, **SLOPE, method=method).table["raw_se"] for method in ("auto", "eb"))
+    assert_allclose(ours, textbook, rtol=0.03)
+
+
+def test_wandering_is_no_greater_than_the_slopes_show():
+    """Walks that return to where they began tilt their lines far less than free ones do."""
+    walks = np.random.default_rng(0).normal(size=(100, 20)).cumsum(axis=1)
+    walks -= np.linspace(walks[:, 0], walks[:, -1], 20).T
+    g, x = np.divmod(np.arange(walks.size), 20)
+    fit = ebshrink.fit(pd.DataFrame({"g": g, "x": x, "y": walks.ravel()}), **SLOPE)
+    assert fit.table["raw_se"].median() == pytest.approx(fit.table["raw"].std(), rel=0.25)
+    assert "too_alike" not in fit.summary["note_codes"]
+
+
 def test_the_learned_variance_is_that_of_a_dense_covariance():
     random = np.random.default_rng(0)
     x, y, ones = random.normal(size=9), random.normal(size=9), np.ones(9)
