@@ -30,9 +30,9 @@ _ROUNDS = 8
 _RAREST = 1e-6  # expected events; rarer ones would be lost in rounding
 
 # Smaller counts were left out, or the least was added to every count, or smaller counts were raised to it.
+# The first is the commonest, since any table that is tallied from a log of events has it.
 Cause = Literal["truncated", "shifted", "censored"]
-_PRIOR_CHANCES: dict[Cause, float] = {"truncated": 0.5, "shifted": 0.4, "censored": 0.1}
-_TEMPERING = 0.7  # of the evidence, since rows that share a group or a parent are not independent
+_PRIOR_CHANCES: dict[Cause, float] = {"truncated": 0.7, "shifted": 0.2, "censored": 0.1}
 _IN_DOUBT = (0.03, 0.97)  # beyond these, a chance is taken as 0 or 1
 # The normal prior of the rates' log mean, slope in log size, log variance, and logit of the lognormal part of that.
 _PRIOR_MEANS, _PRIOR_SDS = np.array([[0.0, 0.0, -1.5, 0.0], [3.0, 0.1, 2.0, 2.0]])
@@ -69,9 +69,7 @@ class TruncatedCounts:
         if not (plain := missing and missing * ramp(_rise(counts, sizes), *_PLAIN_RISE)):
             return None
         groups = groups[has_rows][representative(groups.count[has_rows], groups.size[has_rows])]
-        log_odds = [
-            np.log(odds) + _TEMPERING * _evidence(cause, groups, least) for cause, odds in _PRIOR_CHANCES.items()
-        ]
+        log_odds = [np.log(odds) + _evidence(cause, groups, least) for cause, odds in _PRIOR_CHANCES.items()]
         truncated, shifted, censored = (plain * np.interp(normalise(np.array(log_odds))[0], _IN_DOUBT, (0, 1))).tolist()
         noise = cls(least, truncated, shifted=shifted, censored=censored, between_rows=between_rows)
         return noise.with_prior_of(groups)

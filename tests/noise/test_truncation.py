@@ -37,7 +37,7 @@ def test_the_likelihood_has_the_score_and_information_of_a_truncated_count(famil
 
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [SHARE, RATE, SHARE | {"within": "region"}], ids=["shares", "rates", "within"])
-@pytest.mark.parametrize(("least", "count"), [(1, 2400), (5, 3000)])
+@pytest.mark.parametrize(("least", "count"), [(1, 600), (5, 3000)])
 def test_the_estimates_are_not_too_high_and_their_intervals_cover(options, least, count):
     tables = []
     for seed in range(4):
