@@ -1,8 +1,8 @@
 """Standard errors that come with no size, and move with their estimates.
 
 Skewed rows that miss their long tail have a low mean and a low standard error together, so their group looks precise
-just when it is wrong. True values that depend on exact standard errors could give the very same table. The first is the
-safer reading, so such standard errors are treated as those of a few rows.
+just when it is wrong. Such standard errors are treated as those of a few rows. But exact ones move with their estimates
+too, as where small studies find large effects. So the table must also look like one of skewed means.
 """
 
 from dataclasses import dataclass, replace
@@ -18,11 +18,16 @@ from ebshrink.noise.measurements import MeasurementNoise
 from ebshrink.notes import Note
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.ordering import quantile
+from ebshrink.numerics.types import Array
 
 _PLAIN_CORRELATION = (2.5, 4.0)  # as a z
 _ASSUMED_DF = 10.0
 _MOSTLY_TIED = (0.3, 0.5)  # the share of the estimates that equal their median
 _TRIMMED = 0.1
+_STEEP = (0.12, 0.2)  # the slope of the standard errors in the estimates, which is half the skewness of a mean
+_NOISIEST, _MOST_PAIRED = 0.15, 500  # a share of the groups, and a number of them
+_NEAR = 0.3  # of z
+_TOO_CROWDED, _CROWDING_SD = (0.21, 0.25), 0.18  # standard normal values have 0.21, with that sd over √groups
 _MOST_GROUPS = 5000
 
 
@@ -45,10 +50,10 @@ class CorrelatedErrors(EffectiveNoise):
 
     @classmethod
     def learn(cls, groups: Measurements) -> Self | None:
-        """None, unless the standard errors come alone, and plainly move with the estimates."""
+        """None, unless the standard errors come alone, and are like those of skewed rows."""
         if groups.se_df is not None or not groups.sigma or (groups.size > 0).any():
             return None
-        if not (strength := ramp(_correlation(groups), *_PLAIN_CORRELATION)):
+        if not (strength := _like_skewed_means(groups)):
             return None
         noise = cls(TextbookNoise(), strength)
         return replace(noise, base=MeasurementNoise.learn(noise.effective(groups)))
@@ -72,21 +77,42 @@ class CorrelatedErrors(EffectiveNoise):
         return {"model": "correlated standard errors", "skewness": self.base.skewness}
 
 
-def _correlation(groups: Measurements) -> float:
-    """How plainly log standard errors rise with the estimates, or fall, or fall toward both ends as shares' do.
+def _like_skewed_means(groups: Measurements) -> float:
+    """From 0 to 1. The log standard errors must plainly rise with the estimates, or fall, or fall toward both ends.
 
-    Rising toward both ends is no sign, since noisy groups lie far out on both sides in any case. Where most
-    estimates tie, as counts of 0 do, their standard errors come from a convention and not from luck.
+    Rising toward both ends is no sign, since noisy groups lie far out on both sides in any case. Where most estimates
+    tie, as counts of 0 do, their standard errors come from a convention and not from luck.
     """
     step = len(groups.mean) // _MOST_GROUPS + 1
-    x, se = groups.mean[::step], groups.unit_se[::step]
-    x, log_se = x[noisy := np.isfinite(se) & (se > 0)], np.log(se[noisy])
+    x, se = groups.mean[::step], groups.sigma * groups.unit_se[::step]
+    x, se = x[noisy := np.isfinite(se) & (se > 0)], se[noisy]
     if not len(x):
         return 0.0
     low, middle, high = quantile(x, _TRIMMED, 0.5, 1 - _TRIMMED)
-    x = np.clip(x, low, high) - middle
-    if not (np.ptp(np.abs(x)) and np.ptp(log_se) > 1e-6):
+    gaps, log_se = np.clip(x, low, high) - middle, np.log(se)
+    if not (np.ptp(np.abs(gaps)) and np.ptp(log_se) > 1e-6):
         return 0.0
-    slope, bend = np.corrcoef([log_se, *(np.array([x, np.abs(x)]) / (high - low))])[0, 1:]
-    untied = 1 - ramp(float(np.mean(x == 0)), *_MOSTLY_TIED)
-    return float(max(abs(slope), -bend) * np.sqrt(len(x))) * untied
+    shapes = np.array([gaps, np.abs(gaps)]) / (high - low)
+    rise, bend = np.corrcoef(log_se, shapes)[0, 1:]
+    correlations = np.array([abs(rise), -bend])
+    plain = ramp(correlations.max() * np.sqrt(len(x)), *_PLAIN_CORRELATION)
+    plain *= 1 - ramp(float(np.mean(gaps == 0)), *_MOSTLY_TIED)
+    if not plain:
+        return 0.0
+    # A mean of rows that cannot be negative is 0, or else at least its standard error. Some formulas pad the latter.
+    of_amounts = ramp(float(np.min(np.where(x == 0, 1, x / se))), 0.5, 0.9)
+    slope = np.max(correlations / shapes.std(axis=1)) * log_se.std() * np.median(se) / (high - low)
+    return plain * max(of_amounts * ramp(slope, *_STEEP), ramp(_crowding((x - middle) / se, se), *_TOO_CROWDED))
+
+
+def _crowding(z: Array, se: Array) -> float:
+    """How alike the noisiest groups' z are: the mean of a normal kernel over their pairs, less its standard error.
+
+    Exact standard errors leave the z at least as scattered as standard normal values, whatever the true values are.
+    But one large row raises a mean and its standard error by the same amount, so the z of skewed rows crowd near 1.
+    """
+    noisiest = np.argsort(-se)[: min(round(_NOISIEST * len(se)) + 2, _MOST_PAIRED)]
+    z, weights = z[noisiest], np.linspace(1, 0, len(noisiest), endpoint=False)
+    pairs = np.outer(weights, weights) - np.diag(weights**2)
+    crowding = np.average(np.exp(-((np.subtract.outer(z, z) / _NEAR) ** 2) / 2), weights=pairs)
+    return float(crowding - _CROWDING_SD * np.linalg.norm(weights) / weights.sum())

@@ -134,6 +134,30 @@ def test_standard_errors_are_doubted_only_if_they_move_with_their_estimates(tmp_
     assert ebshrink.fit(mostly_none, value="value", se="se").summary["noise"] is None
 
 
+def published_studies(random):
+    se = random.lognormal(-1.6, 0.6, 300)
+    effect = random.normal(random.normal(0.2, 0.1, 300), se)
+    return pd.DataFrame({"value": effect, "se": se})[(effect > 1.96 * se) | (random.random(300) < 0.1)]
+
+
+def log_rates(random):
+    exposure = random.lognormal(3, 0.8, 300)
+    events = random.poisson(exposure * random.lognormal(0, 0.5, 300)) + 0.5
+    return pd.DataFrame({"value": np.log(events / exposure), "se": events**-0.5})
+
+
+def shares_of_many_trials(random):
+    share = random.binomial(500, random.beta(4, 20, 300)) / 500
+    return pd.DataFrame({"value": share, "se": np.sqrt(share * (1 - share) / 500)})
+
+
+@pytest.mark.parametrize("make", [published_studies, log_rates, shares_of_many_trials])
+def test_sound_standard_errors_are_seldom_doubted_though_they_move_with_their_estimates(make):
+    tables = [make(np.random.default_rng(seed)) for seed in range(8)]
+    assert np.mean([abs(each["value"].corr(np.log(each["se"]))) for each in tables]) > 0.3
+    assert sum(bool(ebshrink.fit(each, value="value", se="se").summary["noise"]) for each in tables) <= 2
+
+
 def test_one_large_sale_does_not_win_a_test(tmp_path):
     random = np.random.default_rng(0)
     test = np.repeat(np.arange(60), 1000)
