@@ -280,7 +280,7 @@ ABLATIONS = {
     "robust weights on groups": (groups, "_FAR", 1e9, far_child),
     "heavy tails on the terms": (tails, "_LEAST_SQUARE", np.inf, a_few_move),
     "amounts multiply": (group_amounts, "_SKEWNESS", (1e9, 2e9), takings),
-    "trend in size": (size.SizeTrend, "over", lambda _: None, large_children_do_better),
+    "trend in size": (size.SizeTrend, "over", lambda *_: None, large_children_do_better),
     "covariates' curves": (curve, "_MOST_SHAPES", 0, curved),
     "pairs of covariates": (pairs, "_FADING", (2, 3), interacting),
     "shrinking useless lines": (covariates, "LIKELY", _ALWAYS, mostly_useless),
