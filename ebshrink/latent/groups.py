@@ -186,6 +186,7 @@ class GroupFit:
     sites: Sites
     power: float  # of the hyperprior
     selection_variance: Array | float = 0.0  # of each group's shared part, from not knowing which covariates matter
+    unweighed: MixedFit | None = None  # where it has factors, since `weighed` would hide one that leaks
 
     @classmethod
     def of(cls, model: MixedModel, sites: Sites, power: float, start: Parameters | None = None) -> Self:

@@ -98,7 +98,10 @@ def fit_with_covariates(groups: Attributes, terms: list[Term], sites: Sites) -> 
         found = search.shrunken(fitted, [(term, strength) for term, strength in pairs if isinstance(term, Surface)])
         fitted = fitted.refitted(groups, [found.terms[0], *levels, *found.terms[1:]], afresh=has_levels)
 
-    fitted = fitted._replace(fit=replace(fitted.fit.weighed(), selection_variance=found.selection_variance))
+    fit = replace(
+        fitted.fit, selection_variance=found.selection_variance, unweighed=fitted.fit.fit if factors else None
+    )
+    fitted = fitted._replace(fit=fit.weighed())
     return fitted._replace(terms=[search.with_scatter(term, fitted) for term in fitted.terms])
 
 

@@ -17,14 +17,14 @@ _FALSE_ALARMS = 1e-4
 
 
 def missing_noise(sample: Sample) -> float:
-    """The share of the noise variance that the results' gaps from their named target, or their mean, plainly lack.
+    """The share of the noise variance that the results' gaps from their targets, or else their mean, plainly lack.
 
     That part may be common to them all, or to each and its target, and then no shrinking can take it out.
     """
     if len(sample) < 2:
         return 0.0
     data = sample.likelihood
-    centres = sample.base + (sample.pooled_centre if sample.parameters else 0.0)
+    centres = sample.base + (sample.pooled_centre if sample.parameters and not sample.has_base else 0.0)
     squares = data.z(data.mean_at(centres)) ** 2
     if squares.sum() >= (1 - _LARGE[0]) * (len(sample) - 1):
         return 0.0

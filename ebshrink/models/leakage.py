@@ -2,15 +2,18 @@
 
 Such a covariate predicts a group's luck along with its true value, so shrinking toward it would leave the luck in the
 estimate. The sign of it is that the results lie nearer their targets than their noise allows. If they lie too near
-their mean as well, the standard errors are merely too large.
+their mean as well, the standard errors are merely too large. Where the data cannot tell, the covariate stays, and
+`dispersion.missing_noise` widens the intervals.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
 from ebshrink.likelihoods.base import Likelihood
+from ebshrink.likelihoods.counts import Counted
 from ebshrink.models.covariates import numbers_of
 from ebshrink.models.shared_effects import SharedEffects
 from ebshrink.numerics.interpolation import ramp
@@ -21,11 +24,14 @@ from ebshrink.terms.levels import LabelledTerm
 
 _SHARES = np.arange(40) / 40  # of the noise variance that may be missing; the first is none
 _REAL_VARIANCES = np.append(0, np.geomspace(1e-3, 1.5, 40))  # as multiples of the mean square
+# An even prior on those. One that favours the small ones would count against any missing noise.
+_EVEN = np.log(np.gradient(_REAL_VARIANCES))[:, None]
 _BIN = 0.3  # of log noise variance
-# The prior odds of each, against noise that is as stated. Standard errors are seldom very much too large.
-_LEAK_ODDS = np.full(len(_SHARES) - 1, 0.05) / len(_SHARES)
-_OVERSTATED_ODDS = _LEAK_ODDS * 2 * (1 - _SHARES[1:]) ** 2
-_RARER_IN_COUNTS = 0.1  # whose noise nobody states
+_LEAK_ODDS = 0.05 / len(_SHARES)  # of each share, against noise that is as stated
+# The prior odds of noise that is overstated, against a leak. Rows overstate it whenever the groups share their days,
+# items or raters. But binomial or Poisson noise is seldom too large, and then not by much.
+_ODDS_IN_ROWS, _ODDS_IN_COUNTS = 2.0, 0.2 * (1 - _SHARES[1:]) ** 2
+_BEYOND_ROWS = (1.2, 1.4)  # a missing share over the share that rows add to counts' noise, which is itself uncertain
 _LIKELY = (0.4, 0.85)  # chances of a leak, over which the covariates that are to blame fade out
 _TO_BLAME = (-4.0, -1.0)  # log odds against the likeliest covariate
 _NO_HELP = (0.6, 0.9)  # the error with a covariate over that without it, where a slight leak is a price worth paying
@@ -37,14 +43,16 @@ def trust_in_covariates(shared: SharedEffects) -> Array:
     data, trust = sites.likelihood, np.ones(len(groups.keys) + len(groups.covariate_strengths))
     if groups.covariates is None and not any(term.kind == "factor" for term in shared.terms):
         return trust
+    shared = replace(shared, fit=replace(shared.fit, fit=shared.fit.unweighed or shared.fit.fit))
     targets, unsure = (each[sites.seen] for each in shared.fit.left_out())
     about_targets = _scatter(data, targets, unsure)
     of_shares, leak = normalise(about_targets.evidence[1:] + np.log(_LEAK_ODDS))
     if leak < logit(_LIKELY[0]):
         return trust
-    about_mean = _scatter(data, np.full(len(targets), data.pooled_centre(np.ones(len(targets)))), 0.0)
-    odds = _OVERSTATED_ODDS * (1 if data.identity_link else _RARER_IN_COUNTS)
-    overstated = normalise((about_targets.evidence + about_mean.evidence)[1:] + np.log(odds))[1]
+    about_mean = _scatter(data, np.full(len(targets), data.pooled_centre(np.ones(len(targets)))), 0.0, _EVEN)
+    from_rows = median(np.atleast_1d(data.extra_share)) if isinstance(data, Counted) else 1.0
+    odds = np.interp(_SHARES[1:], np.multiply(from_rows, _BEYOND_ROWS), (_ODDS_IN_ROWS, 0)) + _ODDS_IN_COUNTS
+    overstated = normalise((about_targets.evidence + about_mean.evidence)[1:] + np.log(_LEAK_ODDS * odds))[1]
     strength = ramp(float(expit(leak - np.logaddexp(overstated, 0))), *_LIKELY)
 
     # Without the covariate that is to blame, none of the noise is missing.
@@ -78,8 +86,8 @@ class _Scatter(NamedTuple):
     errors: Array  # a typical group's squared error, once it is shrunk toward its centre
 
 
-def _scatter(data: Likelihood, centres: Array, unsure: Array | float) -> _Scatter:
-    """The centres have the variance `unsure`.
+def _scatter(data: Likelihood, centres: Array, unsure: Array | float, log_prior: Array | float = 0.0) -> _Scatter:
+    """The centres have the variance `unsure`, and the `log_prior` is that of the `_REAL_VARIANCES`.
 
     A gap's variance is also what is left of its noise, and a real one that is the same for all. The normal likelihood
     is tempered by the gaps' kurtosis. Groups are pooled in bins of their noise, each shared between its two nearest,
@@ -98,7 +106,7 @@ def _scatter(data: Likelihood, centres: Array, unsure: Array | float) -> _Scatte
     surface = -(np.log(variances) + seen / variances) @ counts / 2
     best = variances[np.unravel_index(surface.argmax(), surface.shape)]
     surplus = squares / np.interp(place, np.arange(len(best)), best) - 1
-    chances, log_evidence = normalise(surface / max(weights @ surplus**2 / weights.sum() / 2, 1))
+    chances, log_evidence = normalise(log_prior + surface / max(weights @ surplus**2 / weights.sum() / 2, 1))
     prior, typical = real @ chances + np.mean(unsure), median(noise)
     left = (1 - _SHARES) * typical
     return _Scatter(log_evidence - log_evidence[0], _SHARES * typical + prior * left / (prior + left) + TINY)

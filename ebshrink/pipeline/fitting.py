@@ -231,10 +231,12 @@ class _PriorFitter:
         fitted = sample if self.usable.all() else sample[self.usable]
         if not self.method.adaptive:  # shrunken lines need not be independent
             target.check_independent(fitted.columns)
-        elif not (target.missing_noise or Controls.of(part.groups)) and (share := missing_noise(fitted)):
-            return self.fit(replace(target, missing_noise=share))
 
         learned, calendar, notes = self._learn_structure(sample, target)
+        if self.method.adaptive and not (target.missing_noise or Controls.of(part.groups)):
+            placed = learned.sample if learned and (target.slopes or self.factors) else sample
+            if share := missing_noise(placed if self.usable.all() else placed[self.usable]):
+                return self.fit(replace(target, missing_noise=share))
         if target.missing_noise > _NOTABLE:
             notes.append(Note("too_alike", share=target.missing_noise, column=target.column))
         result = learned.result if learned else self.method.fit(fitted, self.settings)

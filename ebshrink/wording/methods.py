@@ -24,7 +24,10 @@ def dominant_group(group: object, others: int) -> str:
 
 
 def too_alike(share: float, column: str | None) -> str:
-    causes = "the groups share one sample or one control, or only results near the top or the bottom were kept"
+    causes = (
+        "the groups share one sample, one control or the same days, or a covariate was worked out from these same "
+        "data, or only results near the top or the bottom were kept"
+    )
     if column:
         causes = f"{column!r} was worked out from these same data"
     return (

@@ -68,6 +68,30 @@ def test_standard_errors_that_are_too_large_are_no_leak(overstated):
     assert fit.summary["attributes"][0]["matters"]
 
 
+@pytest.mark.parametrize("options", [{"value": "k"}, {"events": "k", "exposure": "days"}], ids=["values", "counts"])
+def test_days_that_move_every_group_are_no_leak(options):
+    random, store = np.random.default_rng(0), np.repeat(np.arange(200), 14)
+    x, days = random.normal(size=200), random.lognormal(0, 0.3, 14)
+    truth = 20 * np.exp(0.2 * x + random.normal(0, 0.03, 200))
+    sales = random.poisson(np.outer(truth, days / days.mean())).ravel()
+    fit = ebshrink.fit(
+        pd.DataFrame({"g": store, "x": x[store], "k": sales, "days": 1}), group="g", covariate="x", **options
+    )
+    assert not leak_notes(fit)
+    assert ((fit.table.estimate - truth) ** 2).mean() < 0.6 * ((fit.table.raw - truth) ** 2).mean()
+
+
+def test_a_leak_that_looks_like_overstated_noise_widens_the_intervals(tmp_path):
+    random = np.random.default_rng(0)
+    truth, luck, other = random.normal(size=(3, 400))
+    data = pd.DataFrame({"g": range(400), "y": truth + luck, "se": 1.0, "x": truth + luck + 0.3 * other})
+    fit = ebshrink.fit(data, covariate="x", **ESTIMATES)
+    assert "too_alike" in fit.summary["note_codes"]
+    assert ((fit.table.lower < truth) & (truth < fit.table.upper)).mean() > 0.95 - 3 * (0.95 * 0.05 / len(data)) ** 0.5
+    fit.save(tmp_path / "model.json")
+    np.testing.assert_allclose(ebshrink.load(tmp_path / "model.json").predict(data).sd, fit.table.sd, rtol=0.1)
+
+
 @pytest.mark.slow
 def test_a_covariate_fades_out_as_its_leak_grows():
     def table(correlation):
