@@ -148,10 +148,11 @@ class ShrinkageEncoder(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  
         outcomes = (
             [target == each for each in range(len(self.classes_))] if self.target_type_ == "multiclass" else [target]
         )
-        uses = [np.ones(len(target), dtype=np.intp), *(np.bincount(each, minlength=len(target)) for each in trains)]
+        counts = (np.bincount(each, minlength=len(target)) for each in trains)
+        uses = [np.ones(len(target), dtype=np.intp), *(each.astype(np.min_scalar_type(each.max())) for each in counts)]
         parts = combined(*uses)  # the rows of a part are in the same sets, so they need be added up only once
         outputs = [
-            _means_of_each_set(_cells(column, parts, outcome, len(levels)), uses, self.method)
+            _means_of_each_set(_cells(column, parts, outcome), len(levels), uses, self.method)
             for column, levels in zip(codes.T, self.categories_, strict=True)
             for outcome in outcomes
         ]
@@ -225,10 +226,9 @@ def _looked_up(means: list[Array], codes: Rows) -> Array:
 
 
 @np.errstate(all="ignore")  # bad cells pass through the arithmetic before a constraint names them
-def _cells(codes: Rows, parts: Rows, target: Array, levels: int) -> Aggregates:
-    """The aggregates of each level in each part, in order, and after them those of a level with no rows."""
-    codes, parts, target = np.append(codes, levels), np.append(parts, 0), np.append(target, np.nan)
-    table = from_pandas(pd.DataFrame({"level": codes, "y": target}, copy=False))
+def _cells(codes: Rows, parts: Rows, target: Array) -> Aggregates:
+    """The aggregates of each level in each part."""
+    table = from_pandas(pd.DataFrame({"level": codes, "y": np.asarray(target, dtype=np.float64)}, copy=False))
     contributions = partial(row_contributions, _ROLES, (), ())
     request = Request(_ROLES.group, {"y": Notation()}, contributions, each_row=True, value="y")
     cells = table.aggregate(request).combined(combined(codes, parts))
@@ -237,20 +237,29 @@ def _cells(codes: Rows, parts: Rows, target: Array, levels: int) -> Aggregates:
     return cells
 
 
-def _means_of_each_set(cells: Aggregates, uses: list[Rows], method: MethodName) -> list[Array]:
+def _means_of_each_set(cells: Aggregates, levels: int, uses: list[Rows], method: MethodName) -> list[Array]:
     """Each training set's estimates. `uses` say how often each set has each row."""
-    rows = cells.minima["position"][:-1].astype(np.intp)
+    rows = cells.minima["position"].astype(np.intp)
 
     def fit(use: Rows) -> Array:
-        return _shrunken_means(cells.take(np.arange(len(cells)).repeat(np.append(use[rows], 1))), method)
+        return _shrunken_means(_groups(cells, np.arange(len(cells)).repeat(use[rows]), levels), method)
 
     return on_threads(fit, uses, _WORK_A_CELL * len(cells))
 
 
-def _shrunken_means(cells: Aggregates, method: MethodName) -> Array:
+def _groups(cells: Aggregates, chosen: Rows, unseen: int) -> Aggregates:
+    """The chosen cells' aggregates for each level, in order, and after them those of an `unseen` one, with no rows."""
+    cells = cells.take(np.append(chosen, 0))
+    cells.keys["level"].iloc[-1] = unseen
+    for arrays, of_no_rows in ((cells.sums, 0.0), (cells.minima, np.inf), (cells.maxima, -np.inf)):
+        for values in arrays.values():
+            values[-1] = of_no_rows
+    return cells.combined(renumbered(cells.keys["level"].to_numpy())[1])
+
+
+def _shrunken_means(groups: Aggregates, method: MethodName) -> Array:
     """An estimate for each level, and after them one for a level with no rows."""
-    levels, places = renumbered(cells.keys["level"].to_numpy())
-    groups = cells.combined(places)
+    levels = groups.keys["level"].to_numpy()
     sizes, lowest, highest = groups.sums["used"][:-1], groups.minima["value"][:-1], groups.maxima["value"][:-1]
     assert groups.mean is not None
     mean = float(np.average(groups.mean[:-1], weights=sizes))
