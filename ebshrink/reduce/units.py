@@ -31,6 +31,7 @@ _IN_ONE_ARM = 0.9  # of the repeated units; a few users see both arms by mistake
 _FEWEST_UNITS = 10  # in a typical arm; fewer may well describe the arm, as its pages do
 _SIGNIFICANT, _MATERIAL = 1e-4, 1.25
 _FEW_REPEATS = 1.05  # rows of a typical row's unit; with so few, it hardly matters how alike they are
+_SHARED = 0.5  # of a group's noise from its units, which the other groups have too
 _ONE_UNIT = 1 - 1e-9
 
 
@@ -61,9 +62,31 @@ def _repeated_users(roles: Roles, samples: ColumnSamples) -> list[str]:
         if _names_users(name) and len(samples[name].cells) >= _FEWEST_UNITS and named.any():
             keys = [samples[each].series.head(SAMPLE_ROWS)[named] for each in (*roles.label_columns, name)]
             rows, groups = np.bincount(key_codes(keys)), key_codes(keys[:-1]).max() + 1
-            if len(rows) >= 2 * groups and rows @ rows > _FEW_REPEATS * rows.sum():
+            if (
+                len(rows) >= 2 * groups
+                and rows @ rows > _FEW_REPEATS * rows.sum()
+                and not _is_shared(roles, samples, name)
+            ):
                 found[name] = len(rows)
     return sorted(found, key=found.__getitem__)[:1]
+
+
+def _is_shared(roles: Roles, samples: ColumnSamples, unit: str) -> bool:
+    """Whether the groups have much the same units, in the first rows, as films do that one panel has rated.
+
+    Their effects then move all the groups together. Clustering would take that for each group's own noise.
+    """
+    named = samples[unit].series.head(SAMPLE_ROWS).notna().to_numpy()
+    *labels, units = (
+        samples[each].series.head(SAMPLE_ROWS)[named] for each in (*roles.columns("within", "group"), unit)
+    )
+    rows = len(units)
+    same_group, same_unit, both = (
+        np.sum(np.bincount(key_codes(keys)) ** 2.0) for keys in (labels, [units], [*labels, units])
+    )
+    # The chances that two rows have the same unit, if they are in different groups and if they are in the same one
+    between, within = (same_unit - both) / max(rows**2 - same_group, 1), (both - rows) / max(same_group - rows, 1)
+    return bool(between > _SHARED * within)
 
 
 def users_as_rows(roles: Roles, entries: Aggregates, unit: str) -> dict[str, Array]:
@@ -102,7 +125,7 @@ def notes_on_units(roles: Roles, samples: ColumnSamples, user: str | None) -> li
         usable = (np.abs(values) < MAGNITUDE) & samples[name].series.head(SAMPLE_ROWS).notna().to_numpy()
         keys = [samples[each].series.head(SAMPLE_ROWS)[usable] for each in (*roles.label_columns, name)]
         if usable.any() and (effect := _plain_design_effect(values[usable], key_codes(keys[:-1]), key_codes(keys))):
-            option = "adjust_factor" if roles.case_mix else "psu"
+            option = "adjust_factor" if roles.case_mix or _is_shared(roles, samples, name) else "psu"
             return [Note("alike_within_units", column=name, design_effect=effect, remedy=command({option: name}))]
     return []
 

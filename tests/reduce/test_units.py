@@ -180,3 +180,12 @@ def test_with_one_arm_users_change_no_named_method_and_every_door_agrees(kind, t
 def test_an_identifier_of_the_groups_themselves_is_no_user():
     rows, roles = pages("shares")
     assert "rows_clustered" not in ebshrink.fit(rows.assign(user_id=rows.page), **roles).summary["note_codes"]
+
+
+def test_users_whom_the_groups_share_are_not_taken_for_each_groups_own_noise():
+    random = np.random.default_rng(0)
+    truth, page, user = random.normal(0, 0.3, 100), np.repeat(np.arange(100), 60), random.integers(0, 12, 6000)
+    rows = pd.DataFrame({"page": page, "user_id": user, "y": random.normal(truth[page] + random.normal(size=12)[user])})
+    fit = ebshrink.fit(rows, group="page", value="y")
+    assert (fit.table.estimate - truth).var() < (fit.table.raw - truth).var()
+    assert "--adjust-factor user_id" in " ".join(fit.summary["notes"])
