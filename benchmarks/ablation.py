@@ -83,6 +83,7 @@ OF_THE_NOISE = {
     "more noise for a ratio of amounts": (phases, "_SHORTFALL", 0, "relative_revenue_tests"),
     "users with several rows": (units, "_FEWEST_UNITS", np.inf, "returning_users"),
     "errors that follow estimates": (stated, "_PLAIN_CORRELATION", NEVER, "errors_from_estimates"),
+    "only where like skewed means": (stated, "_TOO_CROWDED", ALWAYS, "published_studies"),
     "small counts left out": (truncation, "_MISSED_ROWS", NEVER, "sellers_with_orders"),
     "only where counts rise with size": (truncation, "_rise", lambda *_: np.inf, "planned_visits"),
     "a floor against truncation": (truncation, "_evidence", lambda cause, *_: 99 * (cause == "truncated"), "own_votes"),

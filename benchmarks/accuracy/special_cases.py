@@ -55,6 +55,14 @@ def errors_from_estimates(random: Generator) -> Table:
     return Table(one_row_each(value=rate, se=np.sqrt(np.maximum(rate, 0.5 / n) * (1 - rate) / n)), ESTIMATE, truth)
 
 
+def published_studies(random: Generator) -> Table:
+    """Those that were significant, and a tenth of the others."""
+    truth, se = random.normal(0.2, 0.1, 200), random.lognormal(-1.6, 0.6, 200)
+    effect = random.normal(truth, se)
+    kept = (effect > 1.96 * se) | (random.random(200) < 0.1)
+    return Table(one_row_each(value=effect[kept], se=se[kept]), ESTIMATE, truth[kept])
+
+
 def mostly_single_rows(random: Generator, noise: Callable[[Generator, np.ndarray], np.ndarray]) -> Table:
     truth = random.normal(0, 0.3, 1000)
     return Table(rows(random.zipf(2, 1000).clip(1, 100), lambda g: truth[g] + noise(random, g)), VALUE, truth)
@@ -247,6 +255,7 @@ SPECIAL_CASES: dict[str, Scenario] = {
     "many_covariates": many_covariates,
     "effects_grow_with_noise": effects_grow_with_noise,
     "errors_from_estimates": errors_from_estimates,
+    "published_studies": published_studies,
     "single_skewed_rows": partial(mostly_single_rows, noise=_skewed),
     "single_heavy_tailed_rows": partial(mostly_single_rows, noise=_heavy_tailed),
     "single_unequal_rows": partial(mostly_single_rows, noise=_unequal),

@@ -53,7 +53,8 @@ class CorrelatedErrors(EffectiveNoise):
         """None, unless the standard errors come alone, and are like those of skewed rows."""
         if groups.se_df is not None or not groups.sigma or (groups.size > 0).any():
             return None
-        if not (strength := _like_skewed_means(groups)):
+        step = len(groups.mean) // _MOST_GROUPS + 1
+        if not (strength := _like_skewed_means(groups.mean[::step], groups.sigma * groups.unit_se[::step])):
             return None
         noise = cls(TextbookNoise(), strength)
         return replace(noise, base=MeasurementNoise.learn(noise.effective(groups)))
@@ -77,14 +78,12 @@ class CorrelatedErrors(EffectiveNoise):
         return {"model": "correlated standard errors", "skewness": self.base.skewness}
 
 
-def _like_skewed_means(groups: Measurements) -> float:
+def _like_skewed_means(x: Array, se: Array) -> float:
     """From 0 to 1. The log standard errors must plainly rise with the estimates, or fall, or fall toward both ends.
 
     Rising toward both ends is no sign, since noisy groups lie far out on both sides in any case. Where most estimates
     tie, as counts of 0 do, their standard errors come from a convention and not from luck.
     """
-    step = len(groups.mean) // _MOST_GROUPS + 1
-    x, se = groups.mean[::step], groups.sigma * groups.unit_se[::step]
     x, se = x[noisy := np.isfinite(se) & (se > 0)], se[noisy]
     if not len(x):
         return 0.0
