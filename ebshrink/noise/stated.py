@@ -22,6 +22,7 @@ from ebshrink.numerics.types import Array
 
 _PLAIN_CORRELATION = (2.5, 4.0)  # as a z
 _ASSUMED_DF = 10.0
+_BIASING_SKEWNESS = (0.15, 0.25)  # of a typical mean
 _MOSTLY_TIED = (0.3, 0.5)  # the share of the estimates that equal their median
 _TRIMMED = 0.1
 _STEEP = (0.12, 0.2)  # the slope of the standard errors in the estimates, which is half the skewness of a mean
@@ -39,7 +40,7 @@ class UnsizedStudent(Student):
 
     @property
     def presumed_nulls(self) -> float:
-        return self.strength
+        return self.strength * ramp(abs(self.skewness), *_BIASING_SKEWNESS)
 
 
 @dataclass(frozen=True)
