@@ -272,7 +272,7 @@ def rolling_totals(random):
 
 
 _ROUGH = process._SMOOTHNESS._replace(lowest=0.999, highest=1.001)  # the exponential covariance
-_ALWAYS = relevance.Hyperprior((1e-99,) * 5 + (1,), (1e-99,) * 3 + (1,))  # nearly every line has a wide prior
+_ALWAYS = relevance.SlabPrior((1e-99,) * 5 + (1,), (1e-99,) * 3 + (1,))  # nearly every line has a wide prior
 
 # For each part: what is replaced, by what, and the table that the part is for.
 ABLATIONS = {

@@ -42,7 +42,7 @@ _MOST_KEPT = 30_000_000  # outer effects × observations; two such arrays take 4
 _MOST_PASSES = 12
 
 
-class Periods(NamedTuple):
+class OrderedPeriods(NamedTuple):
     """The largest crossed block, where each series meets its levels in order."""
 
     at: int
@@ -198,7 +198,7 @@ class TreeSolver:
                 total.blocks[tier.at] = total.blocks[tier.at]._replace(joint=(tier.joint, []))
         return total
 
-    def information(self, periods: Periods) -> Array:
+    def information(self, periods: OrderedPeriods) -> Array:
         """ZᵀW(I − S)Z for the periods. That is far quicker than to smooth each one's column."""
         assert self._series
         weights = self._weights
@@ -307,7 +307,7 @@ class _PieceSolver:
         self._room = _MOST_KEPT // len(model.pieces)
         self._moves: Effects | None = None
 
-    def information(self, periods: Periods | None) -> Array:
+    def information(self, periods: OrderedPeriods | None) -> Array:
         """ZᵀW(I − S)Z for the outer blocks, of which any periods are the last."""
         rest = self._rest
         information, identity = np.zeros((rest.size, rest.size)), np.eye(rest.size)
@@ -402,7 +402,7 @@ class DirectSolver(Solver):
 
     def __init__(self, model: MixedModel, weights: Array, parameters: Parameters) -> None:
         self._model, self._length = model, len(weights)
-        nesting, periods = model.nesting, Periods.of(model)
+        nesting, periods = model.nesting, OrderedPeriods.of(model)
         outer = sorted([*nesting.dense, *nesting.crossed], key=lambda at: periods is not None and at == periods.at)
         self._rest = Stack(model, outer)
         priors = tree_priors(dict(enumerate(model.blocks)), nesting, parameters.blocks)

@@ -30,7 +30,15 @@ from ebshrink.latent.blocks import (
     Tied,
     only_kept,
 )
-from ebshrink.latent.direct import DirectSolver, Periods, Stack, TreeSolver, add_variances, covariance_root, tree_priors
+from ebshrink.latent.direct import (
+    DirectSolver,
+    OrderedPeriods,
+    Stack,
+    TreeSolver,
+    add_variances,
+    covariance_root,
+    tree_priors,
+)
 from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.codes import combined, first_rows, level_sums, sum_by
 from ebshrink.numerics.search import NotConvergedError
@@ -163,7 +171,7 @@ class _CrossedSolver:
 
         A drift takes up all their slow changes, so conjugate gradients would need dozens of steps.
         """
-        stack, periods = self._crossed, Periods.of(model)
+        stack, periods = self._crossed, OrderedPeriods.of(model)
         if periods is None or not stack.size - _FEW_LEVELS <= model.blocks[periods.at].size <= _MOST_PERIODS:
             return None
         matrix, place = stack.precision(parameters), stack.places[periods.at]

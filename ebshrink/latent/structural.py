@@ -22,7 +22,7 @@ _VAGUE = 1e4  # times the levels' variance
 _JITTER = 1e-9
 
 
-class Part(IntEnum):
+class PathPart(IntEnum):
     """Each shape of season changes slowly, and is followed by one that is fixed."""
 
     NOISE, WALK, FADING_TREND, LASTING_TREND = range(4)
@@ -162,7 +162,7 @@ class StructuralSeries(Correlated):
     @cached_property
     def _parts(self) -> Array:
         """Each one's covariance, with a mean variance of 1 about its mean."""
-        chosen = [Part.NOISE, Part.WALK, Part.LASTING_TREND, *[Part.JOINED_SEASON] * self.repeats]
+        chosen = [PathPart.NOISE, PathPart.WALK, PathPart.LASTING_TREND, *[PathPart.JOINED_SEASON] * self.repeats]
         parts = part_covariances(self.places, self.cycle, np.full(self.count, 1 / self.count))[chosen]
         parts /= np.maximum(np.trace(parts, axis1=1, axis2=2) / self.count, TINY)[:, None, None]
         parts[0] = np.eye(self.count)

@@ -12,7 +12,7 @@ import numpy as np
 import scipy  # it loads linalg on first use, which a plain fit is spared
 from scipy.special import gammaln, stdtrit
 
-from ebshrink.latent.structural import Part, part_covariances
+from ebshrink.latent.structural import PathPart, part_covariances
 from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.types import Array
@@ -101,7 +101,7 @@ def forecast(past: PastLevels, cycle: float, anchor: Array, horizon: int) -> tup
         cases.append(_Forecasts.without_last(models, anchor[-1]))
     evidence, means, _, widening, reach = map(np.concatenate, zip(*cases, strict=True))
     evidence += np.tile(np.log(prior), len(cases))
-    doubtful = grid[:, Part.FADING_TREND : Part.ROUGH_SEASON if repeats else None].any(axis=1)
+    doubtful = grid[:, PathPart.FADING_TREND : PathPart.ROUGH_SEASON if repeats else None].any(axis=1)
     penalties = np.where(doubtful, np.log(_CAUTION), 0.0)
     mean = normalise(evidence + np.tile(penalties, len(cases)))[0] @ means
 
@@ -158,12 +158,16 @@ def _grid(cycle: float, *, repeats: bool) -> tuple[Array, Array]:
     The first is a still level. It has the weight of all the others for each e-fold of their scale. Until some phase
     has been seen twice, only a smooth season can be told from noise or a walk.
     """
-    shapes = [Part.ROUGH_SEASON, Part.JOINED_SEASON, Part.SMOOTH_SEASON] if repeats else [Part.SMOOTH_SEASON]
-    part = np.eye(len(Part))
-    none = (np.zeros(len(Part)), 1.0)
-    walks = [(part[Part.NOISE] + size * part[Part.WALK], chance) for size, chance in _WALKS.items()]
+    shapes = (
+        [PathPart.ROUGH_SEASON, PathPart.JOINED_SEASON, PathPart.SMOOTH_SEASON] if repeats else [PathPart.SMOOTH_SEASON]
+    )
+    part = np.eye(len(PathPart))
+    none = (np.zeros(len(PathPart)), 1.0)
+    walks = [(part[PathPart.NOISE] + size * part[PathPart.WALK], chance) for size, chance in _WALKS.items()]
     trends = [
-        (size * part[at], odds) for at in (Part.FADING_TREND, Part.LASTING_TREND) for size, odds in _TRENDS.items()
+        (size * part[at], odds)
+        for at in (PathPart.FADING_TREND, PathPart.LASTING_TREND)
+        for size, odds in _TRENDS.items()
     ]
     seasons = [
         (size * part[at + 1] + min(size, _MOST_CHANGING) * (part[at] - part[at + 1]), odds)

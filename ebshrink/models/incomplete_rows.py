@@ -25,7 +25,7 @@ _SHARES_PRIOR = np.array([1 / 3, *[1 / 27] * 9, 1 / 3])
 _TINY = 1e-300
 
 
-class Gaps(NamedTuple):
+class IncompleteGaps(NamedTuple):
     """Each group's incomplete rows against its complete ones. All are 0 for a group that lacks either kind."""
 
     share: Array  # of the group that is incomplete
@@ -56,7 +56,7 @@ class IncompleteRows:
         check(min(self.gap_variance, self.selection_variance) >= 0, "a variance is negative")
 
     @classmethod
-    def learn(cls, gaps: Gaps, adjusted: Groups) -> Self | None:
+    def learn(cls, gaps: IncompleteGaps, adjusted: Groups) -> Self | None:
         """None where the incomplete rows do about as well as the others, so that leaving them out is harmless."""
         share, gap, precision = gaps
         if not precision.any():
@@ -87,7 +87,7 @@ class IncompleteRows:
             found, shift=shift, selection=selection, selection_variance=float(chances @ (_SHARES - selection) ** 2)
         )
 
-    def restored(self, gaps: Gaps, adjusted: Groups, sigma: float | None) -> Groups:
+    def restored(self, gaps: IncompleteGaps, adjusted: Groups, sigma: float | None) -> Groups:
         """The groups with the incomplete rows put back, and more noise for the uncertainty in how to do so."""
         losses = self._losses(gaps) - self.shift
         moved = adjusted.shifted(self.shift + self.selection * losses)
@@ -101,7 +101,7 @@ class IncompleteRows:
         squares = moved.count_squares - (moved.count - fewer.count) * moved.count * moved.step
         return replace(fewer, count_squares=squares, size_squares=moved.size_squares / growth**2)
 
-    def _losses(self, gaps: Gaps) -> Array:
+    def _losses(self, gaps: IncompleteGaps) -> Array:
         """What leaving its incomplete rows out took off each group's mean, luck aside."""
         own = self.gap_variance * gaps.precision / (1 + self.gap_variance * gaps.precision)
         return gaps.share * (self.gap + own * (gaps.gap - self.gap))

@@ -52,7 +52,7 @@ def learn_adjustment(part: Reduced, settings: Settings) -> tuple[Reduced, Learne
         return apply_adjustment(None, part), None
     from ebshrink.models.case_mix import learn_case_mix
     from ebshrink.models.findings import find_adjusters, wild_values
-    from ebshrink.models.incomplete_rows import Gaps, IncompleteRows
+    from ebshrink.models.incomplete_rows import IncompleteGaps, IncompleteRows
     from ebshrink.models.rows import NoResidualsError
 
     method, roles = METHODS[settings.method], part.roles
@@ -85,7 +85,7 @@ def learn_adjustment(part: Reduced, settings: Settings) -> tuple[Reduced, Learne
     adjusted = learned.groups[places].without_data(places < 0)
     adjustment = learned.adjustment
     if whole is not None and method.adaptive and not table.has_slopes:
-        gaps = Gaps.of(whole, part.groups, adjustment.plain_sigma)
+        gaps = IncompleteGaps.of(whole, part.groups, adjustment.plain_sigma)
         adjustment = replace(adjustment, incomplete=IncompleteRows.learn(gaps, adjusted))
     if adjustment.incomplete:
         notes.append(Note("incomplete_rows_differ", selection=adjustment.incomplete.selection))
@@ -151,9 +151,9 @@ def _adjusted(
     confounded: Array | None,
 ) -> Reduced:
     if adjustment.incomplete and part.case_mix:
-        from ebshrink.models.incomplete_rows import Gaps
+        from ebshrink.models.incomplete_rows import IncompleteGaps
 
-        gaps = Gaps.of(part.case_mix.whole, part.groups, adjustment.plain_sigma)
+        gaps = IncompleteGaps.of(part.case_mix.whole, part.groups, adjustment.plain_sigma)
         groups = adjustment.incomplete.restored(gaps, groups, adjustment.noise**0.5)
     plain = _plain(part, groups)
     extras = Adjusted(plain, plain.raw_se(adjustment.plain_sigma), expected, mix, confounded)

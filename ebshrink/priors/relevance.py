@@ -25,21 +25,21 @@ _FEW_GROUPS = (4, 60)  # over which a set that comes after another gains its ful
 _FEW_LINES = 8.0  # in a family of one, the odds that all do something are so much higher
 
 
-class Hyperprior(NamedTuple):
+class SlabPrior(NamedTuple):
     """Weights on each of the `_SHARES`, and on each of the slab's `_MEDIANS`."""
 
     shares: tuple[float, ...]
     medians: tuple[float, ...]
 
-    def among(self, count: int) -> "Hyperprior":
+    def among(self, count: int) -> "SlabPrior":
         """One or two covariates were named for a reason, where dozens may just have been at hand."""
         return self._replace(shares=(*self.shares[:-1], self.shares[-1] * (1 + _FEW_LINES / count**2)))
 
 
 # A user who names a covariate expects something of its slope, and less of its bend or of a pair.
-LIKELY = Hyperprior((0.05, 0.1, 0.28, 0.07, 0.03, 0.47), (0.01, 0.03, 0.2, 0.76))
-POSSIBLE = Hyperprior((0.3, 0.2, 0.15, 0.15, 0.1, 0.1), (0.1, 0.4, 0.4, 0.1))
-UNLIKELY = Hyperprior((0.5, 0.2, 0.15, 0.1, 0.04, 0.01), (0.1, 0.4, 0.4, 0.1))
+LIKELY = SlabPrior((0.05, 0.1, 0.28, 0.07, 0.03, 0.47), (0.01, 0.03, 0.2, 0.76))
+POSSIBLE = SlabPrior((0.3, 0.2, 0.15, 0.15, 0.1, 0.1), (0.1, 0.4, 0.4, 0.1))
+UNLIKELY = SlabPrior((0.5, 0.2, 0.15, 0.1, 0.04, 0.01), (0.1, 0.4, 0.4, 0.1))
 
 
 class Relevance(NamedTuple):
@@ -51,7 +51,7 @@ class Relevance(NamedTuple):
 
 
 def relevance(
-    scores: Array, information: Array, sets: Rows, unit: float, hyperprior: Hyperprior, odds: Array | float = 1.0
+    scores: Array, information: Array, sets: Rows, unit: float, hyperprior: SlabPrior, odds: Array | float = 1.0
 ) -> Relevance:
     """The log-likelihood has these `scores` and this `information` at 0, along independent axes of the `sets`.
 
@@ -83,7 +83,7 @@ class ColumnSet(NamedTuple):
 
     size: int
     family: int  # the sets of one family share their hyperprior
-    hyperprior: Hyperprior
+    hyperprior: SlabPrior
     start: float  # what it is first taken to explain, over what the model leaves
     after: int = -1  # a set that makes this one likelier
     inherited: float = 0.0  # the multiple of that set's variance that is added to this one's
