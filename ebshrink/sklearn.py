@@ -289,5 +289,5 @@ def _shrunken_means(groups: Aggregates, method: MethodName) -> Array:
 @np.errstate(divide="ignore")  # the last group has no rows
 def _reduced(groups: Aggregates, kind: Kind) -> Reduced:
     labels, statistics = pd.DataFrame(groups.keys), sufficient_statistics(kind, _ROLES, groups)
-    none, notes = labels.iloc[:, :0], pd.Series("", labels.index, dtype=str)
-    return Reduced(kind, _ROLES, labels, statistics, none, none, notes, (), int(groups.sums["used"].sum()))
+    rows = int(groups.sums["used"].sum())
+    return Reduced(kind, _ROLES, labels, statistics, numbers={}, levels={}, remarks={}, notes=(), rows=rows)

@@ -10,6 +10,7 @@ import pytest
 
 from ebshrink.io import sources
 from ebshrink.io.file_format import FileFormat
+from ebshrink.pipeline.table import in_words
 from ebshrink.reduce.reading import reduce_table
 from ebshrink.reduce.roles import LISTS, Roles
 from ebshrink.tables.labels import as_text
@@ -21,6 +22,10 @@ def _read(data, *, kind=None, categorical=(), **options):
     return reduce_table(data, Roles(**roles), FileFormat(**file_format), kind=kind, categorical=categorical)
 
 
+def group_notes(reduced):
+    return in_words(reduced.remarks, len(reduced.labels))
+
+
 def _assert_same(found, expected, rtol=1e-9):
     assert (found.kind, found.rows) == (expected.kind, expected.rows)
     assert found.labels.apply(as_text).to_dict("list") == expected.labels.apply(as_text).to_dict("list")
@@ -29,9 +34,9 @@ def _assert_same(found, expected, rtol=1e-9):
             np.testing.assert_allclose(getattr(found.groups, name), wanted, rtol=rtol, err_msg=name)
         else:
             assert getattr(found.groups, name) == wanted
-    np.testing.assert_allclose(found.numbers, expected.numbers, rtol=rtol)
-    assert found.levels.to_dict("list") == expected.levels.to_dict("list")
-    assert found.group_notes.tolist() == expected.group_notes.tolist()
+    pd.testing.assert_frame_equal(pd.DataFrame(found.numbers), pd.DataFrame(expected.numbers), rtol=rtol, atol=0)
+    assert pd.DataFrame(found.levels).to_dict("list") == pd.DataFrame(expected.levels).to_dict("list")
+    assert group_notes(found).tolist() == group_notes(expected).tolist()
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Strata that are fitted in other processes give what they would have given here."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -15,8 +16,10 @@ import pytest
 
 import ebshrink
 from ebshrink import processes
+from ebshrink.api import prepare
 from ebshrink.cli.main import run
 from ebshrink.errors import InputError
+from ebshrink.pipeline.strata import split
 
 pytestmark = pytest.mark.slow
 
@@ -212,3 +215,12 @@ def test_the_fit_and_all_that_is_read_off_it_are_the_same(rows, share, two_worke
     for found, expected in zip(shared_frames, frames, strict=True):
         pd.testing.assert_frame_equal(found, expected, check_exact=True)
     assert shared_texts == texts
+
+
+def test_a_stratum_carries_nothing_of_the_rest_of_its_table():
+    def bytes_of_first(strata):
+        data = pd.DataFrame({"stratum": np.arange(5 * strata) // 5, "hits": 1, "trials": 3})
+        job = prepare(data, {"successes": "hits", "trials": "trials", "by": "stratum"})
+        return len(pickle.dumps(split(job.reduced)[0]))
+
+    assert bytes_of_first(200) < 1.1 * bytes_of_first(2)

@@ -98,7 +98,7 @@ def compare_methods(reduced: Reduced, settings: Settings, plan: ComparisonPlan |
     if best and estimator.effective_groups < _FEW:
         notes.append(trust.ROUGH_RISKS)
     if reduced.roles.truth:
-        truth = TRANSFORMS[reduced.groups.transform].forward(reduced.numbers[reduced.roles.truth].to_numpy())
+        truth = TRANSFORMS[reduced.groups.transform].forward(reduced.numbers[reduced.roles.truth])
         table["error"], gaps = _actual_errors(runs, truth)
         notes += gaps
     caveats = [*notes, *remarks]

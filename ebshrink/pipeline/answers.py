@@ -188,7 +188,7 @@ class Answers:
             if given in self._table:
                 return self._table[given]
             values = lookup(given, numeric=argument == "weights")
-            coming = self._reduced.group_notes == "forecast"
+            coming = self._reduced.is_forecast
             return values.mask(coming, values.groupby(series_of(self._reduced)).ffill()) if coming.any() else values
         if isinstance(given, Mapping | set | pd.DataFrame) or not hasattr(given, "__len__"):
             raise InputError(f"{argument} must be a column's name or a sequence; got {type(given).__name__}.")

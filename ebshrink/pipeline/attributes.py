@@ -46,7 +46,7 @@ def with_map(groups: Attributes, part: Reduced) -> Attributes:
     """The attributes with their places. The model of the rows does without, since each group has its own level."""
     from ebshrink.terms.map import on_the_globe
 
-    degrees = [part.numbers[name].to_numpy() for name in part.roles.columns("latitude", "longitude")]
+    degrees = [part.numbers[name] for name in part.roles.columns("latitude", "longitude")]
     return replace(groups, points=on_the_globe(*degrees) if degrees else None, graph=part.graph)
 
 

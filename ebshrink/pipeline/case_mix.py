@@ -221,7 +221,7 @@ def _describe_groups(part: Reduced, present: Rows, *, fixed_factors: bool) -> At
     covariates = part.roles.columns("covariate", "factor")
     usable = (part.groups.size > 0) & ~lacking_covariates(part, covariates)
     design = Target.learn(part, None, covariates if fixed_factors else [], usable).design(part)
-    factors = () if fixed_factors else tuple(part.levels.columns)
+    factors = () if fixed_factors else tuple(part.levels)
     groups, _ = group_attributes(part, factors, design, part.groups.size > 0)
     groups = groups.take(present)
     varying = groups.numbers[:, np.ptp(groups.numbers, axis=0) > 0]

@@ -202,7 +202,7 @@ def _refuse_significant_only(part: Reduced, observed: Likelihood) -> None:
 
 def _with_expected_covariates(fit: StratumFit) -> StratumFit:
     """Forecasts whose covariates are only expected are averaged over the values that those may take."""
-    if not (fit.learned and fit.part.variances is not None and fit.part.variances.any(axis=None)):
+    if not (fit.learned and any(each.any() for each in fit.part.variances.values())):
         return fit
     stratum = replace(fit.stratum, structure=fit.learned.structure)
     return replace(fit, sample=averaged_over_covariates(stratum, fit.part, fit.sample))

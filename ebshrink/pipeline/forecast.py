@@ -88,7 +88,7 @@ def with_periods(reduced: Reduced, settings: Settings) -> Reduced:
         longer,
         labels=labels,
         groups=longer.groups.without_data(future),
-        group_notes=longer.group_notes.mask(future, "forecast"),
+        remarks=longer.remarks_with_only("forecast", future),
         notes=_without_skipped(reduced, order[future & ~added]),
     )
 
@@ -112,23 +112,23 @@ def averaged_over_covariates(stratum: Stratum, part: Reduced, sample: Sample) ->
 
     The straight parts of their effects correlate as their past changes did, as those of a price and a discount may.
     """
-    assert part.variances is not None
     assert sample.base_variance is not None
-    rows = np.flatnonzero(part.variances.any(axis="columns"))
+    rows = np.flatnonzero(np.any([*part.variances.values()], axis=0))
     coming = select(part, rows)
-    sds = part.variances.iloc[rows].reset_index(drop=True) ** 0.5
-    names = [slope.column for slope in stratum.target.slopes if sds[slope.column].any()]
+    names = [slope.column for slope in stratum.target.slopes if coming.variances[slope.column].any()]
     nodes, weights = normal_rule(_NODES)
     shift, variance = np.zeros((2, len(rows)))
     straight = np.zeros((len(names), len(rows)))  # the rise in each base for one sd of each covariate
     for at, name in enumerate(names):
-        moved = (replace(coming, numbers=coming.numbers + node * sds * (sds.columns == name)) for node in nodes)
+        values = coming.numbers[name] + np.outer(nodes, np.sqrt(coming.variances[name]))
+        moved = (replace(coming, numbers=coming.numbers | {name: each}) for each in values)
         bases = np.array([stratum.place(rows, each).sample.base for each in moved])
         mean = weights @ bases
         shift += mean - bases[_NODES // 2]
         straight[at] = (weights * nodes) @ bases
         variance += weights @ (bases - mean - np.outer(nodes, straight[at])) ** 2
-    changes = part.numbers[names].where(part.variances[names] == 0).groupby(series_of(part)).diff()
+    known = {name: np.where(part.variances[name] == 0, part.numbers[name], np.nan) for name in names}
+    changes = pd.DataFrame(known, part.labels.index).groupby(series_of(part)).diff()
     correlation = np.where(np.eye(len(names)), 1, changes.corr(min_periods=_FEWEST_CHANGES).fillna(0))
     variance += np.maximum(np.sum(straight * (correlation @ straight), axis=0), 0)
     base, base_variance = sample.base.copy(), sample.base_variance.copy()
@@ -162,11 +162,11 @@ def _with_covariates(reduced: Reduced, timeline: Timeline, added: Mask, settings
     roles = reduced.roles
     numbers = reduced.numbers.copy()
     levels = reduced.levels.copy()
-    variances = pd.DataFrame(0.0, numbers.index, numbers.columns)
+    variances = dict.fromkeys(numbers, np.zeros(len(added)))
     courses = defaultdict(list)
     method = METHODS[settings.method]
     for name in numbers:
-        numbers[name] = values = numbers[name].mask(added).to_numpy()
+        numbers[name] = values = np.where(added, np.nan, numbers[name])
         if name == roles.truth or not np.isnan(values[timeline.future]).any():
             continue
         found = timeline.continued(values)
@@ -205,7 +205,7 @@ def _coming_levels(levels: "pd.Series[str]", timeline: Timeline) -> tuple["pd.Se
         numbers = np.sin(np.arange(len(names)) ** 2 + 0.5)  # codes that can keep step with nothing
     found = timeline.continued(np.append(numbers, np.nan)[codes], levels=True)
     texts = np.append(names.to_numpy(object), "")[pd.Index(numbers).get_indexer(found.values)]
-    return pd.Series(texts, dtype=levels.dtype), found.course
+    return pd.Series(texts, dtype=levels.dtype, name=levels.name), found.course
 
 
 def _with_sizes(reduced: Reduced, timeline: Timeline, added: Mask) -> Reduced:

@@ -1,7 +1,10 @@
 """Groups known by what a fit sees of them, so that neither their own labels nor the order of the rows matter."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.reduce.reduced import Reduced
@@ -24,18 +27,18 @@ def same_groups(reduced: Reduced, other: Reduced) -> Rows | None:
     return other_order[np.argsort(order)]
 
 
-def _seen(reduced: Reduced) -> list[Array]:
+def _seen(reduced: Reduced) -> list[NDArray[Any]]:
     roles = reduced.roles
     strata, parents = (
         [as_text(reduced.labels[name]).to_numpy() for name in names]
         for names in (roles.by, roles.columns("within", "time"))
     )
-    numbers = [reduced.numbers[name].to_numpy() for name in reduced.numbers if name != roles.truth]
+    numbers = [values for name, values in reduced.numbers.items() if name != roles.truth]
     return [
         *strata,
         *reduced.groups.sort_keys(),
         *numbers,
-        *(reduced.levels[name].to_numpy() for name in reduced.levels),
+        *(texts.to_numpy() for texts in reduced.levels.values()),
         *parents,
     ]
 

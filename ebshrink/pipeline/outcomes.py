@@ -55,8 +55,8 @@ def completed(reduced: Reduced, fitted: Sequence[StratumKey] = ()) -> Reduced:
         return reduced
     group = _group_codes(labels, roles.outcome)
     parts = split(reduced)
-    numbers, levels = (_shared(frame, group) for frame in (reduced.numbers, reduced.levels))
-    if roles.target_column is not None and roles.target_column not in numbers:  # such a row would have no target
+    shared = _shared({**reduced.numbers, **reduced.levels}, group)
+    if roles.target_column is not None and roles.target_column not in shared:  # such a row would have no target
         return reduced
     sources, added = [], []
     for family, members in families([each.key for each in parts]).items():
@@ -75,17 +75,19 @@ def completed(reduced: Reduced, fitted: Sequence[StratumKey] = ()) -> Reduced:
     new = np.arange(len(longer.labels)) >= len(labels)
     labels = longer.labels.copy()
     labels[roles.outcome] = pd.concat([reduced.labels[roles.outcome], pd.Series(added)], ignore_index=True)
-    frames = {"numbers": longer.numbers.copy(), "levels": longer.levels.copy()}
-    for frame, shared, nothing in zip(frames.values(), (numbers, levels), (np.nan, ""), strict=True):
-        for name in frame.columns.difference(shared):
-            frame[name] = frame[name].mask(new, nothing)
-    notes = longer.group_notes.mask(new, "no usable data")
-    return replace(longer, labels=labels, groups=longer.groups.without_data(new), group_notes=notes, **frames)  # type: ignore[arg-type]
+    return replace(
+        longer,
+        labels=labels,
+        groups=longer.groups.without_data(new),
+        numbers={name: x if name in shared else np.where(new, np.nan, x) for name, x in longer.numbers.items()},
+        levels={name: x if name in shared else x.mask(new, "") for name, x in longer.levels.items()},
+        remarks=longer.remarks_with_only("no usable data", new),
+    )
 
 
-def _shared(frame: pd.DataFrame, group: Rows) -> list[str]:
+def _shared(columns: Mapping[str, Array | pd.Series], group: Rows) -> list[str]:
     """The columns that are the same for all of a group's outcomes."""
-    return [name for name in frame.columns if key_codes([pd.Series(group), frame[name]]).max() == group.max()]
+    return [name for name, x in columns.items() if key_codes([pd.Series(group), pd.Series(x)]).max() == group.max()]
 
 
 def _group_codes(labels: pd.DataFrame, outcome: str) -> Rows:

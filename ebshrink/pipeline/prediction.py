@@ -66,12 +66,13 @@ def read_like(model: FittedModel, data: object, roles: Roles, file_format: FileF
 def _spelled_as(fitted: Roles, reduced: Reduced) -> Reduced:
     """The data with their columns under the fitted names, which a new header may spell in another case."""
     spellings = {folded(name): name for name in fitted.columns("covariate", "factor", "target_column")}
-    found = (name for name in map(str, (*reduced.numbers, *reduced.levels)) if name not in reduced.labels)
+    found = (name for name in (*reduced.numbers, *reduced.levels) if name not in reduced.labels)
     stored = {name: spellings.get(folded(name), name) for name in found}
     changes = {name: spelling for name, spelling in stored.items() if spelling != name}
     if not changes:
         return reduced
-    numbers, levels = (each.rename(columns=changes) for each in (reduced.numbers, reduced.levels))
+    numbers = {changes.get(name, name): values for name, values in reduced.numbers.items()}
+    levels = {changes.get(name, name): texts.rename(changes.get(name, name)) for name, texts in reduced.levels.items()}
     roles = reduced.roles.renamed(lambda name: changes.get(name, name))
     return replace(reduced, roles=roles, numbers=numbers, levels=levels)
 

@@ -1,13 +1,13 @@
 """The parts of a table that `by` has fitted on their own."""
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ebshrink.likelihoods.groups import Groups
 from ebshrink.numerics.codes import first_rows
 from ebshrink.numerics.types import Rows
 from ebshrink.reduce.case_mix import Adjusted, CaseMix
@@ -63,11 +63,14 @@ def select(reduced: Reduced, rows: Rows) -> Reduced:
         own = [(part, rows[(rows >= at) & (rows < at + len(part.labels))] - at) for at, part in _starts(reduced)]
         return stacked(reduced.roles, [select(*each) for each in own if each[1].size])
     index = pd.RangeIndex(len(rows))
-    parts: dict[str, Any] = {"groups": reduced.groups[rows]}
-    for field in fields(reduced):
-        if isinstance(part := getattr(reduced, field.name), pd.DataFrame | pd.Series):
-            parts[field.name] = part.take(rows)
-            parts[field.name].index = index
-        elif isinstance(part, CaseMix | Adjusted):
-            parts[field.name] = part[rows]
-    return replace(reduced, **parts)
+
+    def taken(part: Any) -> Any:
+        if isinstance(part, pd.DataFrame | pd.Series):
+            chosen = part.take(rows)
+            chosen.index = index
+            return chosen
+        if isinstance(part, dict):
+            return {name: taken(each) for name, each in part.items()}
+        return part[rows] if isinstance(part, np.ndarray | Groups | CaseMix | Adjusted) else part
+
+    return Reduced(**taken(vars(reduced)))

@@ -1,6 +1,7 @@
 """The table: every stratum's scores, in the user's units, under the groups' labels; and its glossary."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -55,6 +56,7 @@ GLOSSARY = _USUAL | {
 DECISIONS = ("lfsr", "q", "verdict", "band")
 _VALUES = ("raw", "target", "estimate", "lower", "upper", "observed_lower", "observed_upper")
 _EFFECTS = {"term": str, "level": str, "estimate": float, "sd": float, "lower": float, "upper": float}
+_TEXT: Any = pd.Series(dtype="str").dtype  # looking up that name takes pandas longer than making a short column
 _WORDS = {"verdict": ["below", "", "above"], "band": ["very low", "low", "", "high", "very high"]}
 
 
@@ -77,7 +79,7 @@ def build_table(reduced: Reduced, placements: Sequence[Placement], scores: Seque
     results = {name: tidy(name, values) for name, values in columns.items() if name in GLOSSARY}
     if "observed_lower" in results and np.isnan(columns["observed_lower"]).all():
         del results["observed_lower"], results["observed_upper"]
-    results["note"] = _notes(reduced, placements)
+    results["note"] = in_words(reduced.remarks | _remarks_on_fit(reduced, placements), len(reduced.labels))
     names = label_names(reduced.labels.columns.tolist(), results)
     labels = {name: cells for name, (_, cells) in zip(names, reduced.labels.items(), strict=True)}
     return frame_of(labels | {name: results[name] for name in GLOSSARY if name in results}, reduced.labels.index)
@@ -131,11 +133,9 @@ def label_names(names: list[str], results: Collection[str]) -> list[str]:
     return renamed
 
 
-def _notes(reduced: Reduced, placements: Sequence[Placement]) -> "pd.Series[str]":
+def _remarks_on_fit(reduced: Reduced, placements: Sequence[Placement]) -> dict[str, Mask]:
     remarks: dict[str, Mask] = {}
-    is_forecast = np.zeros(len(reduced.labels), dtype=bool)
-    if reduced.roles.time is not None:
-        is_forecast = (reduced.group_notes == "forecast").to_numpy()
+    is_forecast = reduced.is_forecast
     for placement in placements:
         obstacle, unshrunk = placement.stratum.obstacle, placement.unshrunk
         found = {"gets the prior": placement.observed.flat & ~unshrunk & ~is_forecast[placement.rows]}
@@ -146,10 +146,17 @@ def _notes(reduced: Reduced, placements: Sequence[Placement]) -> "pd.Series[str]
         for remark, applies in found.items():
             if applies.any():
                 remarks.setdefault(remark, np.zeros(len(reduced.labels), dtype=bool))[placement.rows] = applies
-    notes = reduced.group_notes
+    return remarks
+
+
+def in_words(remarks: Mapping[str, Mask], groups: int) -> "pd.Series[str]":
+    """The remarks that hold for each group, or "". Few combinations occur, so each one's text is made once."""
+    texts, codes = [""], np.zeros(groups, dtype=np.intp)
     for remark, applies in remarks.items():
-        notes = notes.mask(applies, (notes[applies] + "; " + remark).str.removeprefix("; "))
-    return notes
+        if applies.any():
+            seen, codes = np.unique(2 * codes + applies, return_inverse=True)
+            texts = ["; ".join(filter(None, [texts[code // 2], remark * (code % 2)])) for code in seen.tolist()]
+    return pd.Series(pd.array(texts, dtype=_TEXT).take(codes), copy=False)
 
 
 def tidy(name: str, values: Array) -> pd.Series | Array | Rows:

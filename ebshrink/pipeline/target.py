@@ -31,7 +31,7 @@ class Slope:
 
     def standardised(self, reduced: Reduced) -> Array:
         """Each group's value in those units; NaN where it is missing."""
-        values: Array = (reduced.numbers[self.column].to_numpy() - self.middle) / self.unit
+        values: Array = (reduced.numbers[self.column] - self.middle) / self.unit
         return values
 
 
@@ -75,9 +75,7 @@ class Target:
             return cls(value=0.0 if named == "zero" else float(named))
         numeric = [name for name in roles.covariate if name in reduced.numbers]
         categorical = [name for name in reduced.levels if name in fixed]
-        found = (
-            _slope(name, reduced.numbers[name].to_numpy()[usable], reduced.calendars.get(name)) for name in numeric
-        )
+        found = (_slope(name, reduced.numbers[name][usable], reduced.calendars.get(name)) for name in numeric)
         slopes = tuple(slope for slope in found if slope)
         factors = tuple(Factor(name, _levels(reduced.levels[name][usable])) for name in categorical if usable.any())
         if 1 + len(slopes) + sum(len(factor.levels) - 1 for factor in factors) > MOST_COEFFICIENTS and factors:
@@ -160,7 +158,7 @@ class Target:
 
     def lacks_numbers(self, reduced: Reduced) -> Mask:
         """The groups that have no value for one of the numeric covariates."""
-        gaps = (np.isnan(reduced.numbers[slope.column].to_numpy()) for slope in self.slopes)
+        gaps = (np.isnan(reduced.numbers[slope.column]) for slope in self.slopes)
         return reduce(np.logical_or, gaps, np.zeros(len(reduced.labels), dtype=bool))
 
     def design(self, reduced: Reduced) -> Array:
@@ -198,7 +196,7 @@ def lacking_covariates(reduced: Reduced, columns: list[str]) -> Mask:
     """The groups that have no value in one of these columns."""
     lacking = np.zeros(len(reduced.labels), dtype=bool)
     for name in columns:
-        lacking |= (reduced.levels[name] == "" if name in reduced.levels else reduced.numbers[name].isna()).to_numpy()
+        lacking |= np.asarray(reduced.levels[name] == "" if name in reduced.levels else np.isnan(reduced.numbers[name]))
     return lacking
 
 

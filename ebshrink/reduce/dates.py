@@ -40,7 +40,8 @@ def with_dates(reduced: Reduced, known: Mapping[str, Calendar] | None = None) ->
             calendars[name], numbers[name] = _DURATIONS, _days(reduced.levels[name])
         else:
             calendars[name], numbers[name] = _years(reduced.levels[name], known.get(name))
-    return replace(reduced, numbers=numbers, levels=reduced.levels.drop(columns=names), calendars=calendars)
+    levels = {name: texts for name, texts in reduced.levels.items() if name not in names}
+    return replace(reduced, numbers=numbers, levels=levels, calendars=calendars)
 
 
 def _holds_durations(texts: "pd.Series[str]") -> bool:

@@ -60,16 +60,28 @@ def stacked(roles: Roles, parts: Sequence[Reduced]) -> Reduced:
     raw, size = (np.concatenate([getattr(part.groups, name) for part in parts]) for name in ("raw", "size"))
     transform = parts[0].groups.transform
     groups = Measurements(raw, np.nan * raw, size, 0 * size, 0 * size, 1.0, transform=transform)  # type: ignore[arg-type]
-    frames = {
-        name: pd.concat([getattr(part, name) for part in parts], ignore_index=True)
-        for name in ("labels", "numbers", "levels", "group_notes")
-    }
-    frames |= {name: getattr(parts[0], name) for name in ("geography", "graph", "outlines")}
-    notes = []
+    first, notes = parts[0], []
     for note in (note for part in parts for note in part.notes):
         notes += [] if note in notes else [note]
-    kind = parts[0].kind if len({part.kind for part in parts}) == 1 else "rows"
-    return Reduced(kind, roles, groups=groups, notes=tuple(notes), rows=parts[0].rows, outcomes=tuple(parts), **frames)
+    remarks = {
+        remark: np.concatenate([part.remarks.get(remark, np.zeros(len(part.labels), dtype=bool)) for part in parts])
+        for remark in dict.fromkeys(remark for part in parts for remark in part.remarks)
+    }
+    return Reduced(
+        kind=first.kind if len({part.kind for part in parts}) == 1 else "rows",
+        roles=roles,
+        labels=pd.concat([part.labels for part in parts], ignore_index=True),
+        groups=groups,
+        numbers={name: np.concatenate([part.numbers[name] for part in parts]) for name in first.numbers},
+        levels={name: pd.concat([part.levels[name] for part in parts], ignore_index=True) for name in first.levels},
+        remarks=remarks,
+        notes=tuple(notes),
+        rows=first.rows,
+        geography=first.geography,
+        graph=first.graph,
+        outlines=first.outlines,
+        outcomes=tuple(parts),
+    )
 
 
 def _with_pairing(samples: ColumnSamples, roles: Roles, parts: list[Reduced]) -> list[Reduced]:

@@ -6,8 +6,6 @@ every rate that the user gives. Only the sizes that are shown have to be the use
 
 from dataclasses import replace
 
-import pandas as pd
-
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.poisson import Rates
 from ebshrink.notes import Note
@@ -34,4 +32,4 @@ def in_units_of_exposure(reduced: Reduced) -> Reduced:
     if (planned := reduced.planned) is not None:
         reduced = replace(reduced, planned=planned.assign(**(planned[["size", "row size"]] / per)))
     notes = (*reduced.notes, Note("rates_per", per=per, column=reduced.roles.exposure))
-    return replace(reduced, groups=groups, case_mix=mix, exposure=pd.Series(given.size), notes=notes)
+    return replace(reduced, groups=groups, case_mix=mix, exposure=given.size, notes=notes)

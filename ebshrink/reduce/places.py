@@ -39,7 +39,7 @@ def with_places(reduced: Reduced, geography: Geography) -> Reduced:
 def _with_degrees(reduced: Reduced) -> Reduced:
     """A place needs both its degrees. Over time, it may be given in any of its group's periods."""
     roles, names = reduced.roles, reduced.roles.columns("latitude", "longitude")
-    degrees = reduced.numbers[names]
+    degrees = pd.DataFrame({name: reduced.numbers[name] for name in names})
     notes = _check_degrees(degrees, reduced.labels)
     furthest = degrees.abs().max(axis="columns", skipna=False)
     if (zero := furthest == 0).any() and furthest[furthest > 0].min() > _NEAR_ZERO:
@@ -55,8 +55,7 @@ def _with_degrees(reduced: Reduced) -> Reduced:
                 "a group can have only one. If it moved, give it a new label."
             )
         degrees = usual
-    numbers = reduced.numbers.copy()
-    numbers[names] = degrees
+    numbers = reduced.numbers | {name: degrees[name].to_numpy() for name in names}
     reduced = replace(reduced, numbers=numbers, notes=(*reduced.notes, *notes))
     return _noting(reduced, degrees[names[0]].isna().to_numpy(), "no place", "places_missing")
 
@@ -161,7 +160,6 @@ def _first(labels: pd.DataFrame) -> str:
 def _noting(reduced: Reduced, unplaced: Mask, reason: str, code: str) -> Reduced:
     if not unplaced.any():
         return reduced
-    reasons = reduced.group_notes.mask(unplaced, (reduced.group_notes + f"; {reason}").str.removeprefix("; "))
     labels = reduced.labels.drop(columns=reduced.roles.columns("time"))[unplaced].drop_duplicates()
     note = Note(code, groups=len(labels), example=_first(labels))
-    return replace(reduced, group_notes=reasons, notes=(*reduced.notes, note))
+    return replace(reduced, remarks=reduced.remarks | {reason: unplaced}, notes=(*reduced.notes, note))

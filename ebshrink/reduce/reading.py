@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,8 +40,6 @@ from ebshrink.tables.aggregates import Aggregates, Request, frame_of
 from ebshrink.tables.labels import as_text, label_order
 from ebshrink.tables.notation import AMBIGUOUS, fits
 from ebshrink.tables.table import Table
-
-_TEXT: Any = pd.Series(dtype="str").dtype  # looking up that name takes pandas longer than making a short column
 
 
 def reduce_table(
@@ -137,12 +134,10 @@ def _reduce(samples: ColumnSamples, plan: ScanPlan, stored_kind: Kind | None, ro
         notes += case_mix_notes
     row_numbers = _number_rows(aggregates, left_out) if plan.each_row else None
     labels, index = _result_labels(aggregates, plan, row_numbers), pd.RangeIndex(len(aggregates))
-    numbers = pd.DataFrame(
-        {name: checks.constant(name, aggregates, labels, roles) for name in plan.constants} or None, index, copy=False
-    )
-    levels = pd.DataFrame({name: _factor_levels(aggregates, name, samples) for name in plan.factors} or None, index)
-    lacking = {name: numbers[name].isna() for name in roles.covariate if name not in levels}
-    lacking |= {name: levels[name] == "" for name in plan.factors}
+    numbers = {name: checks.constant(name, aggregates, labels, roles) for name in plan.constants}
+    levels = {name: _factor_levels(aggregates, name, samples).rename(name) for name in plan.factors}
+    lacking = {f"no {name}": np.isnan(numbers[name]) for name in roles.covariate if name not in levels}
+    lacking |= {f"no {name}": (levels[name] == "").to_numpy() for name in plan.factors}
     kind = "two-arm" if roles.arm else kind
     groups = sufficient_statistics(kind, roles, aggregates)
     groups = groups if plan.user else with_some_rows(groups, samples, roles, scanned, aggregates)
@@ -154,7 +149,7 @@ def _reduce(samples: ColumnSamples, plan: ScanPlan, stored_kind: Kind | None, ro
         groups=groups,
         numbers=numbers,
         levels=levels,
-        group_notes=_notes_on_groups(roles, groups, aggregates, lacking),
+        remarks=_remarks(roles, groups, aggregates) | lacking,
         notes=tuple(notes),
         rows=int(entries.sums["rows"].sum() + left_out.sums["rows"].sum()),
         row_numbers=row_numbers,
@@ -278,10 +273,8 @@ def _unlabelled(roles: Roles, aggregates: Aggregates) -> Mask:
     return np.asarray(np.all([aggregates.keys[name].array.isna() for name in roles.group], axis=0))
 
 
-def _notes_on_groups(
-    roles: Roles, groups: Groups, aggregates: Aggregates, lacking: Mapping[str, "pd.Series[bool]"]
-) -> "pd.Series[str]":
-    """Why each group is special, or "". `lacking` says which groups have no value of each covariate."""
+def _remarks(roles: Roles, groups: Groups, aggregates: Aggregates) -> dict[str, Mask]:
+    """The groups whose labels or results are special, under each reason."""
     reasons = {"no label": _unlabelled(roles, aggregates)}
     if not isinstance(groups, Measurements):
         reasons["no usable data"] = groups.size == 0
@@ -296,11 +289,4 @@ def _notes_on_groups(
             np.isinf(groups.unit_se) & ~empty
         )
         reasons["standard error of 0, taken as exact"] = groups.unit_se == 0
-    reasons |= {f"no {name}": missing.to_numpy() for name, missing in lacking.items()}
-    # Few combinations occur, so each one's text is made once.
-    texts, codes = [""], np.zeros(len(aggregates), dtype=np.intp)
-    for reason, applies in reasons.items():
-        if applies.any():
-            seen, codes = np.unique(2 * codes + applies, return_inverse=True)
-            texts = ["; ".join(filter(None, [texts[code // 2], reason * (code % 2)])) for code in seen.tolist()]
-    return pd.Series(pd.array(texts, dtype=_TEXT).take(codes), copy=False)
+    return reasons

@@ -11,6 +11,7 @@ from numpy import inf, nan
 from numpy.testing import assert_array_equal
 
 from ebshrink.errors import InputError
+from tests.engines import group_notes
 
 pytestmark = pytest.mark.slow
 
@@ -174,14 +175,14 @@ def test_hard_cases_of_estimates(read, text_file, name, labels, means, errors):
     found = read(text_file((CASES / name).read_bytes()), exact_zero_se=True)
     assert found.labels.iloc[:, 0].tolist() == labels
     assert_array_equal([found.groups.mean, found.groups.unit_se], [means, errors])
-    assert (found.group_notes != "").tolist() == [error != 2 for error in errors]
+    assert (group_notes(found) != "").tolist() == [error != 2 for error in errors]
 
 
 def test_hard_cases_of_counts(read, text_file):
     total = read(text_file((CASES / "total_row.csv").read_bytes()))
     assert (total.labels["player"].tolist(), total.groups.count.tolist()) == (list("abcde"), [12, 7, 9, 20, 5])
     assert total.notes[0].code == "totals_left_out"
-    assert read(text_file((CASES / "zero_trials.csv").read_bytes())).group_notes[1] == "no usable data"
+    assert group_notes(read(text_file((CASES / "zero_trials.csv").read_bytes())))[1] == "no usable data"
 
 
 @pytest.mark.parametrize(

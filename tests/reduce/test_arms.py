@@ -13,6 +13,7 @@ import ebshrink
 from ebshrink.errors import InputError
 from ebshrink.noise import learn_noise
 from ebshrink.notes import Note
+from tests.engines import group_notes
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +73,7 @@ def test_a_ratio_of_means_is_a_logarithm_with_the_delta_methods_se(read, effect,
     assert_allclose(
         [found.groups.mean, found.groups.unit_se], [[np.log(1.2), nan, nan], [np.hypot(1 / 12, 0.05), inf, inf]]
     )
-    assert (found.groups.transform, found.group_notes.str.startswith("no ratio").tolist()) == (
+    assert (found.groups.transform, group_notes(found).str.startswith("no ratio").tolist()) == (
         transform,
         [False, True, True],
     )
@@ -197,7 +198,7 @@ def test_a_test_that_lacks_an_arm(read):
     frame = pd.DataFrame({"test": list("ppqr"), "arm": ["Control", "B", "B", "Control"], "y": [1, 3, 2, 2], "n": 10})
     found = read(frame, group="test", arm="arm", **COUNTS)
     assert_allclose(found.groups.mean, [0.2, nan])
-    assert (found.group_notes.tolist(), found.notes) == (["", "no control"], (Note("control_alone", groups=1),))
+    assert (group_notes(found).tolist(), found.notes) == (["", "no control"], (Note("control_alone", groups=1),))
 
 
 def test_arms_that_never_vary_are_not_exact(read):

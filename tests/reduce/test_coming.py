@@ -30,7 +30,7 @@ def lengthened(data, **options):
 def continued(data, past, role):
     """The column x as it is continued from the first periods."""
     longer = lengthened(data[data["step"] < past], ahead=int(data["step"].max()) + 1 - past, **{role: "x"})
-    return (longer.numbers if "x" in longer.numbers else longer.levels)["x"]
+    return pd.Series((longer.numbers | longer.levels)["x"])
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ebshrink.errors import InputError
 from ebshrink.notes import Note
 from ebshrink.wording.sentence import sentence
+from tests.engines import group_notes
 
 EXPORTS = Path(__file__).parents[1] / "cases" / "exports"
 
@@ -61,7 +62,7 @@ def test_rows_keep_their_labels(export, options):
 
 def test_a_group_with_no_covariate_is_kept(export):
     found = export("missing_covariate.csv", group="study", value="yi", se="sei", covariate="dose")
-    assert (found.groups.mean[2], found.group_notes[2]) == (0.22, "no dose")
+    assert (found.groups.mean[2], group_notes(found)[2]) == (0.22, "no dose")
 
 
 def test_percentages_with_no_sign(export):

@@ -14,6 +14,7 @@ from statsmodels.stats.meta_analysis import effectsize_2proportions
 from ebshrink.errors import InputError
 from ebshrink.likelihoods.binomial import Proportions
 from ebshrink.notes import Note
+from tests.engines import group_notes
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +37,7 @@ def test_rows_are_sorted_by_label_and_keep_an_empty_group(read, source):
         [found.groups.size, found.groups.squares, found.groups.squares_df], [[3, 0, 2], [26, 0, 2], [2, 0, 1]]
     )
     assert (found.kind, found.groups.sigma, found.rows) == ("rows", None, 7)
-    assert found.group_notes.tolist() == ["", "no usable data", ""]
+    assert group_notes(found).tolist() == ["", "no usable data", ""]
     assert found.notes == (Note("rows_skipped", rows=2, weighted=False),)
 
 
@@ -185,15 +186,19 @@ def test_covariates_have_one_value_a_group_and_the_same_levels_from_any_source(r
     columns = {"g": list("bbaa"), "x": [1, 2, 3, 5], "u": [0.5, 0.5, 2, 2], "area": [1.0, 1.0, 2.5, 2.5]}
     columns |= {"open": [True, True, False, False], "zone": ["NA", "NA", "EU", "EU"], "t": [7, 7, nan, nan]}
     found = read(source(columns), **ROWS, covariate=("u", "open", "zone"), factor="area", truth="t")
-    assert_array_equal(found.numbers[["u", "t"]], [[2, nan], [0.5, 7]])
-    assert found.levels.to_dict("list") == {"open": ["False", "True"], "zone": ["EU", "NA"], "area": ["2.5", "1"]}
+    assert_array_equal([found.numbers["u"], found.numbers["t"]], [[2, 0.5], [nan, 7]])
+    assert pd.DataFrame(found.levels).to_dict("list") == {
+        "open": ["False", "True"],
+        "zone": ["EU", "NA"],
+        "area": ["2.5", "1"],
+    }
 
 
 def test_rows_with_no_label_form_a_last_group(read, source):
     found = read(source({"g": ["b", None, "a", None], "h": [1, 1, 1, 1], "x": [1, 2, 3, 4]}), **ROWS)
     assert found.labels["g"].isna().tolist() == [False, False, True]
     assert_array_equal(found.groups.mean, [3, 1, 3])
-    assert found.group_notes.tolist() == ["", "", "no label"]
+    assert group_notes(found).tolist() == ["", "", "no label"]
 
 
 def test_several_group_columns(read, source):

@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 from ebshrink.errors import InputError
 from ebshrink.tables.labels import as_text
+from tests.engines import group_notes
 
 
 def test_a_group_is_named_by_its_whole_path_and_period(read, source):
@@ -29,7 +30,7 @@ def test_a_group_may_lack_a_covariate_or_state_it_in_only_some_rows(read, source
         source(columns | {"f": [None, "p", "q", None, None, None]}), group="g", value="x", covariate=("u", "f")
     )
     assert_array_equal(found.numbers["u"], [3, nan, 5])
-    assert (found.levels["f"].tolist(), found.group_notes.tolist()) == (["p", "q", ""], ["", "no u", "no f"])
+    assert (found.levels["f"].tolist(), group_notes(found).tolist()) == (["p", "q", ""], ["", "no u", "no f"])
 
 
 def test_a_factor_may_have_any_number_of_levels(read):

@@ -149,7 +149,7 @@ def _places(view: View) -> _Places | None:
     corners = np.vstack([np.zeros((0, 2)), *(ring for each in rings.values() for ring in each)])
     on_a_grid, points = np.abs(corners).max(initial=0) > 360, np.zeros((0, 2))  # as older GeoJSON may be
     if view.roles.latitude is not None and not on_a_grid:
-        degrees = reduced.numbers[view.roles.columns("longitude", "latitude")].to_numpy()[rows]
+        degrees = np.column_stack([reduced.numbers[name][rows] for name in view.roles.columns("longitude", "latitude")])
         dotted = (codes < 0) & ~np.isnan(degrees[:, 0])
         points, numbers = np.unique(degrees[dotted], axis=0, return_inverse=True)
         codes[dotted] = len(rings) + numbers.ravel()
