@@ -134,6 +134,10 @@ def moving_apart(random):
     return _series(random, random.normal(0, 0.2, (50, 18)).cumsum(axis=1), ahead=12)
 
 
+def unequal_volatility(random):
+    return _series(random, (random.normal(0, 0.15, (50, 24)) * random.lognormal(0, 0.7, (50, 1))).cumsum(axis=1), 1)
+
+
 def jumps_to_come(random):
     return _series(random, (random.normal(0, 2, (50, 24)) * (random.random((50, 24)) < 0.02)).cumsum(axis=1), 12, 30)
 
@@ -297,6 +301,7 @@ ABLATIONS = {
     "own slopes": (screening._ScoreTest, "ceiling", 0.0, own_slopes),
     "heavy tails on seasons and slopes": (varying, "_TAIL_DF", 1e9, one_strong_season),
     "a drift may fade more slowly": (Solution, "likely_change", lambda *_: (0.0, 0.0), moving_apart),
+    "each series' own scale": (tails, "_SLIGHT_DISPERSION", 1, unequal_volatility),
     "jumps to come": (drift, "_LIKELY_JUMP", (1e9, 2e9), jumps_to_come),
     "caution over a shared trend": (structural_forecast, "_CAUTION", 1.0, shared_wandering),
     "a far last period": (structural_forecast, "_FAR_LAST", 1e-100, partial_last_period),

@@ -8,8 +8,9 @@ the extra prior variance under which the Gaussian model shrinks it as that mixtu
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, gammaln, logit
 
+from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.types import Array
 
 _CAUCHY_SCALE = 2.0  # in sds of an ordinary estimate
@@ -19,6 +20,9 @@ _LEAST_SQUARE = 4.0  # of z; a smaller one is not worth weighing
 _LEAST_LEARNED = 1e-9  # of an effect's prior variance
 _UNDER_SKEW = 0.25  # what multiplies z² where the noise is skewed
 _SHARE_STEPS = 5
+# How much scales may differ, as 1/df of their prior, and the chance of each. The first is as good as not at all.
+_DISPERSIONS, _CHANCES = np.array([1e-3, 1 / 16, 1 / 8, 1 / 4, 1 / 2]), np.array([4, 1, 1, 1, 1]) / 8
+_SLIGHT_DISPERSION = 0.03  # taken off, so that series that seem alike keep one scale
 
 
 class Widening(NamedTuple):
@@ -61,3 +65,17 @@ def widening(mean: Array, variance: Array, prior: Array, extra: Array, symmetry:
     after[weighed] = ordinary[weighed] * (1 / np.sqrt(wanted * before) - 1)
     moves = (wanted - before) ** 2 * squares[weighed]
     return Widening(after, float(np.sqrt(moves.sum() / (np.count_nonzero(after) + _PRIOR_EFFECTS))))
+
+
+def moderated_scales(squares: Array, df: Array) -> Array:
+    """Each series' variance as a multiple of the common one, from its sum of squares on `df` degrees of freedom.
+
+    The scales have a scaled inverse χ² prior (Smyth 2004), whose own degrees of freedom are averaged over.
+    """
+    prior = 1 / _DISPERSIONS[:, None]
+    evidence = gammaln((prior + df) / 2) - gammaln(prior / 2) - df / 2 * np.log(prior / 2)
+    evidence -= (prior + df) / 2 * np.log1p(squares / prior)
+    chances = normalise(np.log(_CHANCES) + evidence.sum(axis=1))[0]
+    dispersion = max(chances @ _DISPERSIONS - _SLIGHT_DISPERSION, 0)
+    scales: Array = (1 + dispersion * squares) / (1 + dispersion * df)
+    return scales

@@ -34,7 +34,8 @@ def find_over_time(groups: Attributes, terms: list[Term], fit: GroupFit, unit: f
     found, solution, reported = TimeFindings(), fit.solution, fit.fit.reported
     for at, (term, block, parameters) in enumerate(zip(terms, solution.model.blocks, reported.blocks, strict=True)):
         if isinstance(term, Drift):
-            (drift, lifetime), pairs = parameters, zip(terms, reported.blocks, strict=True)
+            drift, lifetime = block.typical_variance(parameters), parameters[1]
+            pairs = zip(terms, reported.blocks, strict=True)
             levels = [(other, each[0]) for other, each in pairs if isinstance(other, Levels) and other.kind != "period"]
             total = reported.own + drift + sum(variance for _, variance in levels)
             lost = reported.own - drift * np.expm1(-1 / lifetime)

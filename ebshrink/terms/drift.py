@@ -2,6 +2,8 @@
 
 d_i = ρ_i d_{i−1} + an innovation of variance ω(1 − ρ_i²),    ρ_i = exp(−gap_i/lifetime)
 
+Some series move more than others, so each has a scale that multiplies its ω.
+
 A step may also hold a jump, which never fades: a group that stays far for several periods has moved. With the jumps'
 variances added up in E, the sum of drift and jumps has the variance ω + E_i, and the covariance ρ_i ω + E_{i−1} with
 the period before. It is taken for the Markov process with those moments, whose precision is still tridiagonal.
@@ -18,13 +20,15 @@ from scipy.special import exprel
 from ebshrink.latent.blocks import Banded, BlockVariance, Indexed, Normals, Parameter, previous
 from ebshrink.latent.prediction import NewRows
 from ebshrink.latent.solution import Solution
-from ebshrink.latent.tails import widening
+from ebshrink.latent.tails import moderated_scales, widening
+from ebshrink.numerics.codes import sum_by
 from ebshrink.numerics.types import TINY, Array, Rows
 from ebshrink.terms.base import Attributes, check
 from ebshrink.terms.levels import LabelledTerm
 
 _LIFETIME_POWER = 2.0  # of its hyperprior: a very short drift would pass for own effects, and a long one for a level
 _LONGEST_LIFETIME_STEP = 0.5
+_LEAST_SQUARE = 0.1  # for each degree of freedom, where the score is lower than any χ² has
 _LIKELY_JUMP = (0.02, 0.1)  # a chance that is too small to move a 95% interval, and one that is not
 
 
@@ -36,6 +40,7 @@ class Drift(LabelledTerm):
     lifetime: float = 1.0  # the periods over which the correlation falls to 1/e
     places: Array = field(default_factory=lambda: np.zeros(0))  # of the last states
     jumps: Array | None = None  # the variance that each has from them
+    scales: Array | None = None  # of each one's variance, where the groups differ in that
     slowest: float | None = None  # the least plausible rate of fading, over the fitted one
     jump_rate: float = 0.0  # how many jumps a group has in a period
     jump_variance: float = 0.0  # and the variance that they add in one
@@ -48,6 +53,8 @@ class Drift(LabelledTerm):
         check(self.slope_variance >= 0, "'slope_variance' is out of range")
         check(self.jumps is None or self.jumps.shape == self.places.shape, "a drift's jumps do not match its states")
         check(self.jumps is None or self.jumps.min(initial=0) >= 0, "'jumps' is out of range")
+        check(self.scales is None or self.scales.shape == self.places.shape, "a drift's scales do not match its states")
+        check(self.scales is None or self.scales.min(initial=1) > 0, "'scales' is out of range")
 
     def fits(self, effects: int) -> bool:
         return super().fits(effects) and len(self.places) == effects > 0
@@ -63,11 +70,15 @@ class Drift(LabelledTerm):
         elapsed = np.asarray(rows.places) - self.places[states]
         # A drift that was learned from this very period's data would count them twice.
         known &= (elapsed > 0) | ~rows.has_data
+        scales = 1.0 if self.scales is None else np.where(known, self.scales[states], self.scales.mean())
+        variance = self.variance * scales
         lost = np.where(known, -np.expm1(-np.abs(elapsed) / self.lifetime), 1.0)
-        carried = 1 - lost * _fading_share(self.variance, 0.0 if self.jumps is None else self.jumps[states] * known)
-        return NewRows(Indexed(states, carried), self.variance * lost * (1 + carried), self._widening(elapsed) * known)
+        carried = 1 - lost * _fading_share(variance, 0.0 if self.jumps is None else self.jumps[states] * known)
+        return NewRows(
+            Indexed(states, carried), variance * lost * (1 + carried), self._widening(elapsed, variance) * known
+        )
 
-    def _widening(self, elapsed: Array) -> Array:
+    def _widening(self, elapsed: Array, variance: Array | float) -> Array:
         """A forecast's added variance: for a drift that fades at its `slowest`, for slopes, and for likely jumps."""
         elapsed = np.abs(elapsed)
         added: Array = self.jump_variance * elapsed * np.interp(self.jump_rate * elapsed, _LIKELY_JUMP, (0, 1))
@@ -75,7 +86,7 @@ class Drift(LabelledTerm):
         if self.slowest is not None:
             lives = elapsed / self.lifetime
             spread = 2 * lives * (exprel(-2 * lives * self.slowest) - exprel(-2 * lives))
-            added += self.variance * (spread + (np.exp(-lives * self.slowest) - np.exp(-lives)) ** 2)
+            added += variance * (spread + (np.exp(-lives * self.slowest) - np.exp(-lives)) ** 2)
         return added
 
     def learned(self, rows: Attributes, parameters: Array, means: Array) -> tuple[Self, Rows]:
@@ -95,12 +106,14 @@ class Drift(LabelledTerm):
         far = block.jumps / steps.variance / block.gaps[np.isfinite(block.gaps)].sum()
         squares = _innovations(steps, solution.means.blocks[at], solution.variances.blocks[at])[0] ** 2
         term = replace(self, jump_rate=float(far.sum()), jump_variance=float(far @ squares))
+        scales = (block.scales + np.zeros(block.size))[kept]
+        term = replace(term, scales=scales if (scales != 1).any() else None)
         change, sd = solution.likely_change(at, 1)
         return replace(term, jumps=jumps if jumps.any() else None, slowest=float(np.clip(1 - change - sd, 0, 1)))
 
 
-def _fading_share(variance: float, jumps: Array | float) -> Array | float:
-    return max(variance, TINY) / (max(variance, TINY) + jumps)
+def _fading_share(variance: Array | float, jumps: Array | float) -> Array:
+    return np.maximum(variance, TINY) / (np.maximum(variance, TINY) + jumps)
 
 
 class _Steps(NamedTuple):
@@ -116,6 +129,7 @@ class Autoregression(Banded):
 
     gaps: Array  # the time since the observation before; infinite where a series starts
     jumps: Array | float = 0.0  # the variance of each step's
+    scales: Array | float = 1.0  # what multiplies ω, which is the same for all of a series
 
     @cached_property
     def earlier_jumps(self) -> Array | float:
@@ -133,6 +147,9 @@ class Autoregression(Banded):
         middle = float(np.sqrt(gap * span))
         lifetime = Parameter(middle, gap / 5, 20 * span, middle, _LIFETIME_POWER, _LONGEST_LIFETIME_STEP, False)
         return [variance, lifetime]
+
+    def typical_variance(self, parameters: Array) -> float:
+        return float(parameters[0] * np.mean(self.scales))
 
     def precision(self, parameters: Array) -> Array:
         return _tridiagonal(self.steps(parameters))
@@ -159,13 +176,31 @@ class Autoregression(Banded):
         return list(_covariance_times(steps, np.array(changes)))
 
     def widened(self, parameters: Array, mean: Array, variance: BlockVariance, symmetry: float) -> tuple[Self, float]:
-        """A series that starts far off is left to its lasting level."""
+        """With new jumps and scales. A series that starts far off is left to its lasting level."""
         steps, later = self.steps(parameters), np.flatnonzero(np.isfinite(self.gaps))
         innovation, uncertainty, _ = _innovations(steps, mean, variance)
         jumps = self.jumps + np.zeros(self.size)
         posterior = innovation[later], uncertainty[later]
         jumps[later], moved = widening(*posterior, steps.variance[later], jumps[later], symmetry)
-        return replace(self, jumps=jumps), moved
+        scales = moderated_scales(*self._squares_and_df(parameters, innovation, uncertainty))[self.series]
+        moved = max(moved, float(np.sqrt(np.mean(np.log(scales / self.scales) ** 2))))
+        return replace(self, jumps=jumps, scales=scales), moved
+
+    def _squares_and_df(self, parameters: Array, innovation: Array, uncertainty: Array) -> tuple[Array, Array]:
+        """What each series says of its own scale, as a χ² with the same score and information.
+
+        Its squared innovations add up to Σλz², where the data have taught the share λ of each of its modes. So the
+        score of its log scale is Σλ(z² − 1)/2, and the information is Σλ²/2. That is taken to be a random walk's:
+        Σλ² is Σλ where all is learned, half that in a long and noisy series, and (Σλ)² where one mode is left.
+        """
+        steps = self.steps(parameters)
+        of_drift = 1 - self.jumps / steps.variance
+        squares = sum_by(self.series, of_drift * innovation**2 / steps.variance)
+        learned = np.maximum(sum_by(self.series, of_drift * (1 - uncertainty / steps.variance)), 0)
+        a_step = learned / np.bincount(self.series)
+        df = learned * (a_step**2 + (1 - a_step**2) * learned / (2 * learned + 1))
+        scales = np.broadcast_to(self.scales, self.size)[np.isinf(self.gaps)]
+        return scales * np.maximum(df + squares - learned, _LEAST_SQUARE * df), df
 
     def narrowed(self, share: float) -> Self:
         return replace(self, jumps=share * self.jumps)
@@ -176,13 +211,13 @@ class Autoregression(Banded):
         return _covariance_times(steps, scaled - np.roll(steps.carried * scaled, -1, axis=-1))
 
     def steps(self, parameters: Array) -> _Steps:
-        lost = -np.expm1(-self.gaps / parameters[1])
-        carried = 1 - lost * _fading_share(parameters[0], self.earlier_jumps)
-        return _Steps(carried, parameters[0] * lost * (1 + carried) + self.jumps)
+        spread, lost = parameters[0] * self.scales, -np.expm1(-self.gaps / parameters[1])
+        carried = 1 - lost * _fading_share(spread, self.earlier_jumps)
+        return _Steps(carried, spread * lost * (1 + carried) + self.jumps)
 
     def _slopes(self, parameters: Array, steps: _Steps) -> tuple[_Steps, _Steps]:
         """The steps' slopes in log ω and in the log lifetime."""
-        spread, lags = parameters[0], np.minimum(self.gaps / parameters[1], 100.0)
+        spread, lags = parameters[0] * self.scales, np.minimum(self.gaps / parameters[1], 100.0)
         lost, fading = -np.expm1(-lags), _fading_share(spread, self.earlier_jumps)
         by_spread, longer = -lost * fading * (1 - fading), (1 - lost) * lags
         return (

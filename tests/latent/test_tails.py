@@ -13,14 +13,14 @@ from tests.latent import oracle
 
 UNIT = np.arange(60) // 6
 GAPS = np.where(np.arange(60) % 6, 1.0 + np.arange(60) % 2, np.inf)
-DRIFT = Autoregression(UNIT, GAPS, np.isin(np.arange(60), [3, 13, 16, 59]) * 5.0)
+DRIFT = Autoregression(UNIT, GAPS, np.isin(np.arange(60), [3, 13, 16, 59]) * 5.0, scales=0.5 + UNIT % 3)
 
 
 def test_a_jump_adds_its_variance_to_every_later_period():
     covariance = np.linalg.inv(oracle.precision_matrix(DRIFT, np.array([0.7, 2.0])))
     so_far = DRIFT.jumps.reshape(-1, 6).cumsum(axis=1).ravel()
-    assert_allclose(np.diagonal(covariance), 0.7 + so_far)
-    with_previous = np.where(np.isinf(GAPS), 0, 0.7 * np.exp(-GAPS / 2) + np.roll(so_far, 1))
+    assert_allclose(np.diagonal(covariance), 0.7 * DRIFT.scales + so_far)
+    with_previous = np.where(np.isinf(GAPS), 0, 0.7 * DRIFT.scales * np.exp(-GAPS / 2) + np.roll(so_far, 1))
     assert_allclose(np.diagonal(covariance, -1), with_previous[1:], atol=1e-12)
 
 
@@ -69,3 +69,11 @@ def test_only_a_far_level_is_widened():
         block, _ = block.widened(np.ones(1), solution.means.blocks[0], solution.variances.blocks[0], 1.0)
     assert solution.means.fitted[0] > 14.5
     assert np.mean((solution.means.fitted - y / 2)[1:] ** 2) < 0.005
+
+
+def test_scales_are_moderated_as_by_their_true_prior_and_not_at_all_when_they_are_equal():
+    random, df = np.random.default_rng(0), np.full(4000, 6.0)
+    squares = random.chisquare(df)
+    assert (tails.moderated_scales(squares, df) == 1).all()
+    squares *= 4 / random.chisquare(4, len(df))
+    assert_allclose(tails.moderated_scales(squares, df), (4 + squares) / (4 + df), rtol=0.1)

@@ -157,3 +157,33 @@ def test_one_yes_or_no_a_period_says_little_of_that_period():
     figures = judge("", Situation(traps.one_yes_no_a_period, draws=5)).figures
     assert figures["error / raw"] < 0.05
     assert figures["95% coverage"] > 0.9
+
+
+def walks(steps, seed, periods=23):
+    """Random walks, with these sds of their steps."""
+    random = np.random.default_rng(seed)
+    truth = random.normal(0, steps[:, None], (len(steps), periods)).cumsum(axis=1)
+    unit, period = np.indices(truth.shape).reshape(2, -1)
+    frame = pd.DataFrame({"unit": unit, "period": period, "truth": truth.ravel(), "se": 0.4})
+    return frame.assign(value=random.normal(frame["truth"], 0.4))
+
+
+def test_a_series_that_moves_more_than_the_rest_is_smoothed_less_and_gets_wider_forecasts():
+    steps = np.where(np.arange(200) < 30, 0.7, 0.1)
+    frame = walks(steps, seed=0)
+    table = ebshrink.fit(frame[frame["period"] < 20], **PANEL, ahead=3).table
+    last, volatile = frame["period"] == 22, frame["unit"] < 30
+    fitted = volatile & (frame["period"] < 20)
+    assert covered(table[fitted], frame["truth"][fitted]) > 0.95 - 3 * np.sqrt(0.05 * 0.95 / (fitted.sum() / 2))
+    for rows, step in ((last & volatile, 0.7), (last & ~volatile, 0.1)):
+        filtered = (np.sqrt(step**4 + 4 * step**2 * 0.4**2) - step**2) / 2  # the Kalman filter's steady state
+        assert table["sd"][rows].median() == pytest.approx(np.sqrt(filtered + 3 * step**2), rel=0.3)
+
+
+def test_a_stored_model_keeps_how_much_each_series_moves(tmp_path):
+    frame = walks(np.where(np.arange(40) < 6, 0.7, 0.1), seed=1)
+    fit = ebshrink.fit(frame[frame["period"] < 20], **PANEL, ahead=3)
+    fit.save(tmp_path / "model.json")
+    predicted = ebshrink.load(tmp_path / "model.json").predict(frame[frame["period"] == 22].assign(value=np.nan))
+    np.testing.assert_allclose(predicted["sd"], fit.table.query("period == 22")["sd"], rtol=0.02)
+    assert predicted["sd"][:6].median() > 2 * predicted["sd"][6:].median()
