@@ -129,6 +129,10 @@ class NoiseModel(Protocol):
     def df(self, groups: Groups) -> float:
         """The degrees of freedom of a σ² that all the groups share and that the likelihood takes as known."""
 
+    def confounded_variance(self, groups: Groups) -> Array | None:
+        """What uncertainty in the model of the noise adds to each true value's variance, however it is shrunk."""
+        return None
+
     def notes(self, groups: Groups) -> list[Note]:
         """What the user should check. A value named `group` is a group's place among these."""
 
@@ -137,7 +141,7 @@ class NoiseModel(Protocol):
 
 
 @dataclass(frozen=True)
-class TextbookNoise:
+class TextbookNoise(NoiseModel):
     """The noise as it was stated or, for rows, one σ² pooled within groups."""
 
     sigma: float | None = None
@@ -157,7 +161,7 @@ class TextbookNoise:
 
 
 @dataclass(frozen=True)
-class EffectiveNoise(ABC):
+class EffectiveNoise(NoiseModel):
     """Another model of the noise, applied to the `effective` groups."""
 
     base: NoiseModel

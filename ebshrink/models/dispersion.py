@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import bdtrc, chdtr, log_ndtr, ndtr, ndtri
 
+from ebshrink.likelihoods.base import Likelihood
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.mixture_weights import normalise
@@ -14,6 +15,11 @@ _CRITICAL_VALUES = (1.5, 6.0)  # of z, from a 10% test's to a genome-wide one's,
 _NEAR, _LEAST_RANGE = 0.5, 2.0  # of z
 _LOWEST = np.linspace(-7, 3, 201)  # of standard normal values
 _FALSE_ALARMS = 1e-4
+
+
+def weights_of_squares(data: Likelihood, noise: Array) -> Array:
+    """How much each squared gap counts, given its `noise` variance on the link scale. One of few events says little."""
+    return 1 / (1 + noise / data.link_unit**2 / 2)
 
 
 def missing_noise(sample: Sample) -> float:
@@ -28,7 +34,7 @@ def missing_noise(sample: Sample) -> float:
     squares = data.z(data.mean_at(centres)) ** 2
     if squares.sum() >= (1 - _LARGE[0]) * (len(sample) - 1):
         return 0.0
-    weights = 1 / (1 + data.linked_at(centres).variance / data.link_unit**2 / 2)  # a square of few events says little
+    weights = weights_of_squares(data, data.linked_at(centres).variance)
     df, ratio = weights.sum() - 1, float(weights @ squares / weights.sum())
     plain = ramp(-float(ndtri(chdtr(df, weights @ squares))), *_PLAIN) if df > 0 else 0.0
     return data.normality * plain * ramp(1 - ratio, *_LARGE) * min(abs(1 - ratio), _MOST_MISSING)

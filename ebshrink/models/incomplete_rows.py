@@ -16,13 +16,12 @@ from ebshrink.likelihoods.groups import Groups
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.mixture_weights import normalise
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import TINY, Array
 from ebshrink.terms.base import check
 
 _PLAIN = (2.0, 3.5)  # a z, over which a gap fades in
 _SHARES = np.linspace(0, 1, 11)  # of the gap that is selection
 _SHARES_PRIOR = np.array([1 / 3, *[1 / 27] * 9, 1 / 3])
-_TINY = 1e-300
 
 
 class IncompleteGaps(NamedTuple):
@@ -37,8 +36,8 @@ class IncompleteGaps(NamedTuple):
         """From the groups' statistics over all their rows, if any is incomplete, and over the complete ones."""
         whole = complete if whole is None else whole
         kept, every = (_weight(each) for each in (complete, whole))
-        share = np.where((kept > 0) & (kept < every * (1 - 1e-9)), 1 - kept / np.maximum(every, _TINY), 0.0)
-        gap = np.where(share > 0, whole.raw - complete.raw, 0.0) / np.maximum(share, _TINY)
+        share = np.where((kept > 0) & (kept < every * (1 - 1e-9)), 1 - kept / np.maximum(every, TINY), 0.0)
+        gap = np.where(share > 0, whole.raw - complete.raw, 0.0) / np.maximum(share, TINY)
         return cls(share, gap, share / _noise(complete, sigma))
 
 
@@ -80,7 +79,7 @@ class IncompleteRows:
             values -= np.average(values, weights=weights)
             # Where the outcome loses records, worse groups lose more for that reason alone.
             habits = share[known] - np.average(share[known], weights=weights) - each * rise * values
-            scores.append(-((weights * values @ habits) ** 2) / (weights @ habits**2 + _TINY) / 2)
+            scores.append(-((weights * values @ habits) ** 2) / (weights @ habits**2 + TINY) / 2)
         chances = normalise(np.array(scores) + np.log(_SHARES_PRIOR))[0]
         selection = float(chances @ _SHARES)
         return replace(
@@ -108,7 +107,7 @@ class IncompleteRows:
 
 
 def _z(terms: Array) -> float:
-    return float(terms.sum() / np.sqrt(terms @ terms + _TINY))
+    return float(terms.sum() / np.sqrt(terms @ terms + TINY))
 
 
 def _weight(groups: Groups) -> Array:

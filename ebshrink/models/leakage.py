@@ -15,6 +15,7 @@ from scipy.special import expit, logit
 from ebshrink.likelihoods.base import Likelihood
 from ebshrink.likelihoods.counts import Counted
 from ebshrink.models.covariates import numbers_of
+from ebshrink.models.dispersion import weights_of_squares
 from ebshrink.models.shared_effects import SharedEffects
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.mixture_weights import normalise
@@ -94,7 +95,7 @@ def _scatter(data: Likelihood, centres: Array, unsure: Array | float, log_prior:
     so that the result is continuous.
     """
     results, noise = data.linked_at(centres)
-    weights = 1 / (1 + noise / data.link_unit**2 / 2)  # a square of few events says little
+    weights = weights_of_squares(data, noise)
     squares = (results - centres) ** 2
     place = np.log(noise / noise.min()) / _BIN
     below, upper = place.astype(np.intp), place % 1

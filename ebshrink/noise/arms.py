@@ -134,7 +134,7 @@ def _amounts(groups: Contrasts) -> float:
 
 
 @dataclass(frozen=True)
-class ArmNoise:
+class ArmNoise(NoiseModel):
     """An arm's own rate would give a variance that goes with its noise, and so bias any weighted mean."""
 
     baseline: float = 0.0  # the centre of a beta prior for each test's pooled rate

@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from ebshrink.likelihoods.counts import Counted, Counts, Scatter
-from ebshrink.likelihoods.groups import Groups
+from ebshrink.likelihoods.groups import Groups, NoiseModel
 from ebshrink.likelihoods.student import t_inflation
 from ebshrink.noise.variances import Moderated, SampleVariances, VarianceModel, moderate, regress, representative
 from ebshrink.notes import Note
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.mixture_weights import normalise
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import TINY, Array
 
 _EXTRA_PRECISION = 0.25  # of the logarithm of a typical row's extra variance, in units of its textbook variance
 # Where under the first share of the groups have several rows, those may be namesakes and the single rows totals.
@@ -45,7 +45,7 @@ class Overdispersion:
         dispersion, df, row_size, unit_variance = (values[chosen] for values in informative[:4])
         variances = SampleVariances(dispersion, df, np.ones(len(df)))
         kinds = _kinds(row_size, unit_variance, trial)
-        typical = np.maximum(np.average(kinds, axis=1, weights=df), 1e-300)
+        typical = np.maximum(np.average(kinds, axis=1, weights=df), TINY)
         none = regress(variances, VarianceModel(1.0, np.zeros((0, len(df))), np.zeros((0, 0))), np.zeros(0))
         fits = [
             regress(variances, VarianceModel(1.0, basis[None], np.full((1, 1), _EXTRA_PRECISION)), np.zeros(1)).mean()
@@ -79,7 +79,7 @@ class Overdispersion:
 
 
 @dataclass(frozen=True)
-class CountNoise(Overdispersion):
+class CountNoise(Overdispersion, NoiseModel):
     """The overdispersion of one arm."""
 
     centre: float = 0.0  # with `spread`, a rough conjugate prior, for the rate at which the extra variation is taken
@@ -134,7 +134,7 @@ class CountNoise(Overdispersion):
 def _kinds(row_size: Array, unit_variance: Array, trial: float) -> Array:
     """How extra variance can grow: events come in clusters; rates vary as a beta-binomial's; or by a percentage."""
     room = np.maximum(row_size - trial, 0)
-    return np.array([room / np.maximum(row_size, 1e-300), room, room * unit_variance])
+    return np.array([room / np.maximum(row_size, TINY), room, room * unit_variance])
 
 
 def rough_spread(likelihood: Counted, centre: float) -> float:

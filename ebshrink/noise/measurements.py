@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from ebshrink.likelihoods.groups import Groups
+from ebshrink.likelihoods.groups import Groups, NoiseModel
 from ebshrink.likelihoods.normal import Measurements, Normal
 from ebshrink.likelihoods.student import Student, t_inflation
 from ebshrink.noise.extreme_rows import wild_rows
@@ -173,7 +173,7 @@ class VarianceCurve:
 
 
 @dataclass(frozen=True)
-class MeasurementNoise:
+class MeasurementNoise(NoiseModel):
     """A row of a group with true value θ has the variance unit²·φ·curve((θ − centre)/unit), with φ the group's own."""
 
     centre: float

@@ -13,7 +13,7 @@ from scipy.special import betainc, expit, gammainc
 
 from ebshrink.likelihoods.base import Update
 from ebshrink.likelihoods.counts import Counted, Counts
-from ebshrink.likelihoods.groups import Groups
+from ebshrink.likelihoods.groups import Groups, NoiseModel
 from ebshrink.noise.counts import CountNoise, rough_spread
 from ebshrink.noise.variances import representative
 from ebshrink.notes import Note
@@ -40,7 +40,7 @@ _OUTLYING = 1e-3  # the share of rows that may have any count
 
 
 @dataclass(frozen=True)
-class TruncatedCounts:
+class TruncatedCounts(NoiseModel):
     """Rows whose counts cannot be under `least`.
 
     `centre` and `spread` are a rough conjugate prior for the rate of events, apart from any that a shift adds.
@@ -110,11 +110,13 @@ class TruncatedCounts:
         )
         return replace(data, count=count, has_floor=True).deflated(design_effects)
 
-    def confounded_variance(self, groups: Groups) -> Array:
+    def confounded_variance(self, groups: Groups) -> Array | None:
         """What an unknown cause adds to each rate's variance.
 
         A shift adds some too: groups that are mostly shift are alike, which makes the prior too narrow for the others.
         """
+        if self.strength >= 1:
+            return None
         assert isinstance(groups, Counts)
         rate, variance, *_ = self.rough_posterior(groups)
         biases, shift = self._distortions(groups, rate)[0] * groups.step, self._shift(groups) * groups.step

@@ -86,9 +86,10 @@ def learn_adjustment(part: Reduced, settings: Settings) -> tuple[Reduced, Learne
     adjustment = learned.adjustment
     if whole is not None and method.adaptive and not table.has_slopes:
         gaps = IncompleteGaps.of(whole, part.groups, adjustment.plain_sigma)
-        adjustment = replace(adjustment, incomplete=IncompleteRows.learn(gaps, adjusted))
-    if adjustment.incomplete:
-        notes.append(Note("incomplete_rows_differ", selection=adjustment.incomplete.selection))
+        if incomplete := IncompleteRows.learn(gaps, adjusted):
+            adjustment = replace(adjustment, incomplete=incomplete)
+            adjusted = incomplete.restored(gaps, adjusted, adjustment.noise**0.5)
+            notes.append(Note("incomplete_rows_differ", selection=incomplete.selection))
     final = replace(scored, adjustment=adjustment)
     confounded = final.confounded_variance()
     if confounded is not None:
@@ -107,12 +108,17 @@ def apply_adjustment(adjustment: "Adjustment | None", part: Reduced) -> Reduced:
     if adjustment is None or mix is None:  # such as counts against expected counts
         return part
     from ebshrink.models.adjustment import ScoredRows, link_name
+    from ebshrink.models.incomplete_rows import IncompleteGaps
 
     mix = replace(mix, rows=_rows_with_data(part, mix))
     scored = ScoredRows(adjustment, part.groups, mix.rows, row_attributes(mix, part.labels))
     if link_name(scored.link) != adjustment.link:
         raise InputError("The model's adjustment holds only for the kind of rows that it was fitted to.")
-    return _adjusted(part, adjustment, scored.statistics(), scored.expected(), scored.mix, scored.confounded_variance())
+    groups = scored.statistics()
+    if adjustment.incomplete:
+        gaps = IncompleteGaps.of(mix.whole, part.groups, adjustment.plain_sigma)
+        groups = adjustment.incomplete.restored(gaps, groups, adjustment.noise**0.5)
+    return _adjusted(part, adjustment, groups, scored.expected(), scored.mix, scored.confounded_variance())
 
 
 def adjusted_table(reduced: Reduced, settings: Settings) -> Reduced:
@@ -150,11 +156,6 @@ def _adjusted(
     mix: Array | None,
     confounded: Array | None,
 ) -> Reduced:
-    if adjustment.incomplete and part.case_mix:
-        from ebshrink.models.incomplete_rows import IncompleteGaps
-
-        gaps = IncompleteGaps.of(part.case_mix.whole, part.groups, adjustment.plain_sigma)
-        groups = adjustment.incomplete.restored(gaps, groups, adjustment.noise**0.5)
     plain = _plain(part, groups)
     extras = Adjusted(plain, plain.raw_se(adjustment.plain_sigma), expected, mix, confounded)
     return replace(part, groups=groups, case_mix=None, adjusted=extras)

@@ -177,7 +177,7 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
     shared = fit.learned.shared
     variances = nonlinear_variances(shared.groups, shared.terms, shared.fit)
     missing = replace(target.missing, coefficients=shared.coefficients()[0], variances=variances)
-    lacking = target.lacks_numbers(part)
+    lacking = lacking_covariates(part, target.numeric_columns)
     if lacking[usable].any():
         missing = missing.learned(target.covariates(part)[usable], fit.sample[usable], fit.stratum.rule)
     target = replace(fit.stratum.target, missing=missing)
@@ -289,7 +289,7 @@ class _PriorFitter:
         learned, notes = learn_structure(
             groups, sample, method, settings, margins=margins, zero=zero, controls=controls
         )
-        if learned and (leaking := learned.shared.leaking([slope.column for slope in target.slopes])):
+        if learned and (leaking := learned.shared.leaking(target.numeric_columns)):
             notes.append(Note("covariates_leak", columns=leaking))
         if learned and exact.any():  # they have informed the others, and keep their own values
             data = learned.sample.normal

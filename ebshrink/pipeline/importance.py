@@ -27,7 +27,7 @@ def attribute_entries(fit: StratumFit) -> list[dict[str, Any]]:
     from ebshrink.models.importance import importances, profiles
 
     found = importances(shared)
-    names = [slope.column for slope in fit.stratum.target.slopes]
+    names = fit.stratum.target.numeric_columns
     alone = [each.numbers[0] for each in found if each.matters and len(each.numbers) == 1 and not each.factors]
     shapes = {at: profile.shape for at, profile in zip(alone, profiles(shared, alone), strict=True)}
     entries: list[dict[str, Any]] = []
@@ -36,7 +36,8 @@ def attribute_entries(fit: StratumFit) -> list[dict[str, Any]]:
         kind = "pair" if len(columns) > 1 else "factor" if factors else "number"
         shape = shapes.get(numbers[0]) if kind == "number" else None
         entries.append({"columns": columns, "kind": kind, "share": share, "matters": matters, "shape": shape})
-    return [each for each in entries if each["matters"] or not {*each["columns"]} & {*shared.leaking(names)}]
+    leaking = set(shared.leaking(names))
+    return [each for each in entries if each["matters"] or leaking.isdisjoint(each["columns"])]
 
 
 def curve_bands(fit: StratumFit, columns: list[str], level: float) -> dict[str, CurveBand]:

@@ -12,7 +12,6 @@ from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.scale import Scale
 from ebshrink.likelihoods.two_arm import Contrasts
 from ebshrink.models.controls import ControlFit, Controls
-from ebshrink.noise.truncation import TruncatedCounts
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.pipeline.attributes import group_attributes, sizes, with_map
@@ -139,15 +138,13 @@ def to_sample(part: Reduced, observed: Likelihood, noise: NoiseModel, scale: Sca
     else:
         base, columns = np.zeros(count), target.design(part)
     sample = Sample(likelihood, base, columns, sizes(part), frequency=np.ones(count), df=noise.df(part.groups))
-    confounded = part.adjusted.confounded_variance if part.adjusted else None
-    if isinstance(noise, TruncatedCounts) and noise.strength < 1:
-        confounded = noise.confounded_variance(part.groups) + (0 if confounded is None else confounded)
-    if confounded is not None:
-        sample = replace(sample, confounded_variance=confounded / scale.unit**2)
+    known = (part.adjusted.confounded_variance if part.adjusted else None, noise.confounded_variance(part.groups))
+    confounded = [variance / scale.unit**2 for variance in known if variance is not None]
     if target.missing_noise:
-        common = np.where(likelihood.informative, target.missing_noise * likelihood.raw_se() ** 2, 0)
-        sample = replace(sample, confounded_variance=common + (0 if confounded is None else sample.confounded_variance))
-    if target.missing and target.lacks_numbers(part).any():
+        confounded.append(np.where(likelihood.informative, target.missing_noise * likelihood.raw_se() ** 2, 0))
+    if confounded:
+        sample = replace(sample, confounded_variance=np.sum(confounded, axis=0))
+    if target.missing and lacking_covariates(part, target.numeric_columns).any():
         sample = target.missing.applied(sample, target.covariates(part))
     elif not target.missing and (unplaced := lacking_covariates(part, target.columns)).any():
         sample = replace(sample, unplaced=unplaced)

@@ -1,7 +1,6 @@
 """What groups are shrunk toward: a value that the user names, or a regression on the group's own columns."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -96,13 +95,18 @@ class Target:
         """The input's columns that it depends on."""
         if self.column is not None:
             return [self.column]
-        return [slope.column for slope in self.slopes] + [factor.column for factor in self.factors]
+        return self.numeric_columns + [factor.column for factor in self.factors]
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        """Those of the `slopes`."""
+        return [slope.column for slope in self.slopes]
 
     @property
     def terms(self) -> list[str]:
         """The name of each coefficient."""
         levels = [f"{factor.column} = {level}" for factor in self.factors for level in factor.levels[1:]]
-        return [] if self.is_named else ["intercept", *(slope.column for slope in self.slopes), *levels]
+        return [] if self.is_named else ["intercept", *self.numeric_columns, *levels]
 
     def named_values(self, reduced: Reduced) -> Array:
         """Each group's named target, in the units of the groups' statistics."""
@@ -155,11 +159,6 @@ class Target:
             if slope.fences:
                 column.clip(*slope.fences, out=column)
         return values
-
-    def lacks_numbers(self, reduced: Reduced) -> Mask:
-        """The groups that have no value for one of the numeric covariates."""
-        gaps = (np.isnan(reduced.numbers[slope.column]) for slope in self.slopes)
-        return reduce(np.logical_or, gaps, np.zeros(len(reduced.labels), dtype=bool))
 
     def design(self, reduced: Reduced) -> Array:
         """A column for each of the `terms`. A group that lacks a covariate has 0 for it."""

@@ -8,6 +8,7 @@ from ebshrink.likelihoods.sample import Sample
 from ebshrink.methods.auto import with_own_noise
 from ebshrink.numerics.distributions import ORDINARY, Precision
 from ebshrink.numerics.mixture_weights import normalise
+from ebshrink.numerics.types import TINY
 from ebshrink.priors.rule import Components, Point, Rule
 
 
@@ -61,7 +62,7 @@ class InformedRule(Rule):
         log_weights, centres, variances = informed.mixture()
         weights = np.exp(log_weights)
         joint = Components(weights[:-1], centres, variances + informed.centre_variance)
-        return _mixed(joint, alone._replace(weights=np.maximum(weights[-1] * alone.weights, 1e-300)))
+        return _mixed(joint, alone._replace(weights=np.maximum(weights[-1] * alone.weights, TINY)))
 
 
 def _mixed(first: Components, second: Components) -> Components:

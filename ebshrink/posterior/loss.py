@@ -10,7 +10,7 @@ from ebshrink.models.controls import Controls
 from ebshrink.numerics.codes import first_rows
 from ebshrink.numerics.distributions import moments
 from ebshrink.numerics.search import normal_rule
-from ebshrink.numerics.types import Array, Rows
+from ebshrink.numerics.types import TINY, Array, Rows
 from ebshrink.posterior.groups import GroupPosteriors, Scores
 from ebshrink.posterior.joint import Joint, Sampler
 from ebshrink.priors.rule import Components
@@ -42,7 +42,7 @@ def expected_loss(groups: GroupPosteriors, scores: Scores, reference: Array, sig
             losses = np.zeros(means.shape)
             reach = _REACH * np.sqrt(within + between)
             for share, weight in zip(ndtr(_NODES), _WEIGHTS, strict=True):
-                gaps = sign * (distribution.quantile(np.maximum(tail * share, 1e-300), *parameters) - means)
+                gaps = sign * (distribution.quantile(np.maximum(tail * share, TINY), *parameters) - means)
                 truths = shown(scale.value(np.clip(means + gaps, mean - reach, mean + reach)))
                 losses += weight * tail * np.maximum(sign * (shown(values) - truths), 0)
         return [np.maximum(np.einsum("kd,kd->d", weights, losses), 0)]

@@ -8,7 +8,7 @@ import numpy as np
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.mixture_weights import best_weights, normalise
-from ebshrink.numerics.types import Array, Mask
+from ebshrink.numerics.types import TINY, Array, Mask
 from ebshrink.posterior.groups import GroupPosteriors, Scores
 from ebshrink.priors.rule import Components, Rule
 
@@ -110,7 +110,7 @@ def null_chances(rule: Rule, sample: Sample, reference: Array, *, mapped: bool =
     chances = np.maximum(within_prior, _fitted_spike(table, _by_noise(noise, noisy), noisy, null_groups))
     if not mapped or sample.base_variance is None:
         return chances
-    distance = np.abs(sample.base - reference) / np.sqrt(sample.base_variance[noisy].mean() + 1e-300)
+    distance = np.abs(sample.base - reference) / np.sqrt(sample.base_variance[noisy].mean() + TINY)
     zones = np.array([np.interp(distance, _ZONES, each) for each in np.eye(len(_ZONES))])
     return np.maximum(chances, _fitted_spike(table, zones, noisy, _NULL_GROUPS / len(_ZONES)))
 

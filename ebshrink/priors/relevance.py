@@ -11,7 +11,7 @@ import numpy as np
 
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.mixture_weights import normalise
-from ebshrink.numerics.types import Array, Rows
+from ebshrink.numerics.types import TINY, Array, Rows
 
 _RATIOS = np.exp(np.arange(-12.0, 13.0))  # what a set explains, over what the model leaves
 _MEDIANS = np.array([0.003, 0.03, 0.3, 3.0])  # of the slab
@@ -70,7 +70,7 @@ def relevance(
     posterior = evidence * np.vstack([(shares * (1 - chances)).sum(axis=(0, 1)), _SLABS.T @ (shares * chances).sum(0)])
 
     # The axes that the data show best count most in how far a set is shrunk.
-    typical = np.add.reduceat(information**2, firsts) / np.maximum(np.add.reduceat(information, firsts), 1e-300)
+    typical = np.add.reduceat(information**2, firsts) / np.maximum(np.add.reduceat(information, firsts), TINY)
     shrinkage = 1 / (1 + np.outer(variances, typical))
     weights = posterior * shrinkage
     kept = variances @ weights
@@ -137,7 +137,7 @@ def learn_relevance(evidence: ColumnEvidence, sets: list[ColumnSet], unit: float
         left = evidence.squares - means @ (evidence.scores * sd) - scale * means @ means
         df = evidence.df - len(sd) + np.trace(covariance)
         scale = float(np.clip((left + 2 * scale) / (df + 2), max(evidence.noise_share, 1e-6), 1))
-    alone = np.maximum(np.add.reduceat(np.diagonal(evidence.information), firsts) / scale, 1e-300)
+    alone = np.maximum(np.add.reduceat(np.diagonal(evidence.information), firsts) / scale, TINY)
     squared_cv *= (learned * strengths / wanted) ** 2 * np.minimum(np.add.reduceat(information, firsts) / alone, 1)
     squares = (sd * means) ** 2
     return ColumnPriors(sd**2, chances[owner], squares + sd**2 * np.diagonal(covariance), squared_cv[owner] * squares)

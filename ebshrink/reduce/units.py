@@ -7,8 +7,10 @@ sample is for the user to say, so a note asks.
 
 import re
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import fdtrc
 
 from ebshrink.errors import InputError
@@ -58,28 +60,28 @@ def _repeated_users(roles: Roles, samples: ColumnSamples) -> list[str]:
         return []
     found = {}
     for name in [] if roles.is_survey or roles.is_two_arm else _identifiers(roles, samples):
-        named = samples[name].series.head(SAMPLE_ROWS).notna().to_numpy()
-        if _names_users(name) and len(samples[name].cells) >= _FEWEST_UNITS and named.any():
-            keys = [samples[each].series.head(SAMPLE_ROWS)[named] for each in (*roles.label_columns, name)]
+        first = _first_rows(roles, samples, name)
+        if _names_users(name) and len(samples[name].cells) >= _FEWEST_UNITS and len(first[name]):
+            keys = [*first.values()]
             rows, groups = np.bincount(key_codes(keys)), key_codes(keys[:-1]).max() + 1
-            if (
-                len(rows) >= 2 * groups
-                and rows @ rows > _FEW_REPEATS * rows.sum()
-                and not _is_shared(roles, samples, name)
-            ):
+            repeats = len(rows) >= 2 * groups and rows @ rows > _FEW_REPEATS * rows.sum()
+            if repeats and not _is_shared(roles, first, name):
                 found[name] = len(rows)
     return sorted(found, key=found.__getitem__)[:1]
 
 
-def _is_shared(roles: Roles, samples: ColumnSamples, unit: str) -> bool:
-    """Whether the groups have much the same units, in the first rows, as films do that one panel has rated.
+def _first_rows(roles: Roles, samples: ColumnSamples, unit: str) -> dict[str, "pd.Series[Any]"]:
+    """The labels, and last the unit, of those of the first rows that name one."""
+    named = samples[unit].series.head(SAMPLE_ROWS).notna().to_numpy()
+    return {each: samples[each].series.head(SAMPLE_ROWS)[named] for each in (*roles.label_columns, unit)}
+
+
+def _is_shared(roles: Roles, first: dict[str, "pd.Series[Any]"], unit: str) -> bool:
+    """Whether the groups have much the same units, in the `first` rows, as films do that one panel has rated.
 
     Their effects then move all the groups together. Clustering would take that for each group's own noise.
     """
-    named = samples[unit].series.head(SAMPLE_ROWS).notna().to_numpy()
-    *labels, units = (
-        samples[each].series.head(SAMPLE_ROWS)[named] for each in (*roles.columns("within", "group"), unit)
-    )
+    labels, units = [first[each] for each in roles.columns("within", "group")], first[unit]
     rows = len(units)
     same_group, same_unit, both = (
         np.sum(np.bincount(key_codes(keys)) ** 2.0) for keys in (labels, [units], [*labels, units])
@@ -125,7 +127,8 @@ def notes_on_units(roles: Roles, samples: ColumnSamples, user: str | None) -> li
         usable = (np.abs(values) < MAGNITUDE) & samples[name].series.head(SAMPLE_ROWS).notna().to_numpy()
         keys = [samples[each].series.head(SAMPLE_ROWS)[usable] for each in (*roles.label_columns, name)]
         if usable.any() and (effect := _plain_design_effect(values[usable], key_codes(keys[:-1]), key_codes(keys))):
-            option = "adjust_factor" if roles.case_mix or _is_shared(roles, samples, name) else "psu"
+            shared = roles.case_mix or _is_shared(roles, _first_rows(roles, samples, name), name)
+            option = "adjust_factor" if shared else "psu"
             return [Note("alike_within_units", column=name, design_effect=effect, remedy=command({option: name}))]
     return []
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from ebshrink.latent.prediction import KeptEffects
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import TINY, Array
 from ebshrink.stored.record import Json, Record, covariances, expect, without_defaults
 from ebshrink.stored.terms import write_fields
 
@@ -223,6 +223,6 @@ def _mix_term(adjustment: Json, family: str) -> Json:
     distribution = Record(adjustment["distribution"])
     levels = Record(adjustment).number("centre") + _SCORES[:, None]
     values = expit(levels + distribution.array("scores")) @ distribution.array("shares")
-    values = np.maximum(values, 1e-300)
+    values = np.maximum(values, TINY)
     heights = logit(np.minimum(values, 1 - 1e-15)) if family == "binomial" else np.log(values)
     return {"type": "mix curve", "scores": _SCORES.tolist(), "heights": (heights - heights[len(heights) // 2]).tolist()}

@@ -11,7 +11,7 @@ from ebshrink.latent.prediction import KeptEffects, NewRows
 from ebshrink.numerics.codes import sum_by
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.ordering import quantile
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import TINY, Array
 from ebshrink.terms.base import Attributes, FittedTerm, Term, check
 
 _WAVES = np.arange(2, 6)  # half-periods over the range of sizes; the straight line stands in for the first
@@ -21,7 +21,6 @@ _POLYNOMIALS = (
     np.column_stack([np.pad(cheb2poly(np.eye(k + 1)[k]), (0, _WAVES[-1] - k)) for k in _WAVES]) * _WAVE_HEIGHTS
 )
 TREND_COLUMNS = 1 + len(_WAVES)
-_NO_SIZE = 1e-300
 _TRIMMED = 0.02  # of the groups at each end, and at least one, so that extreme sizes do not stretch the curve
 # The trend fades in over these numbers of groups beyond the coefficients, and over these ranges of log size.
 _FREEDOM_FOR_TREND, _LOG_RANGE_FOR_TREND = (5, 15), (0.05, 0.5)
@@ -55,7 +54,7 @@ class SizeRange:
         The waves fade like the cosine basis of a smoothing spline (Demmler and Reinsch 1975), so one prior variance
         suits all the columns.
         """
-        log_size = np.where(np.isnan(size), self.middle, np.log(np.maximum(size, _NO_SIZE)))
+        log_size = np.where(np.isnan(size), self.middle, np.log(np.maximum(size, TINY)))
         log_size = log_size.clip(self.lowest, self.highest)
         along = (log_size - self.lowest) / (self.highest - self.lowest)
         waves = np.vander(np.cos(np.pi * along), len(_POLYNOMIALS), increasing=True) @ _POLYNOMIALS

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from ebshrink.numerics.types import Array, Rows
+from ebshrink.numerics.types import TINY, Array, Rows
 from ebshrink.posterior.peers import INNER, OUTER
 from ebshrink.report.figures.canvas import Caption, Spots, empty_panel, rows_high
 from ebshrink.report.figures.marks import (
@@ -106,7 +106,7 @@ def forest(axes: Axes, view: View) -> Caption:
 
 def _own_results(axes: Axes, view: View, rows: Rows, raw: Array, ends: tuple[Array, Array], y: Array) -> None:
     """Squares whose area is the group's weight, on thin intervals."""
-    share = (weights := view.results.weights[rows]) / weights.max(initial=1e-300)
+    share = (weights := view.results.weights[rows]) / weights.max(initial=TINY)
     bars(axes, *ends, y, MUTED, linewidth=0.8)
     inside = ~axis_ranges(axes)[0].misses(raw)
     axes.scatter(
@@ -235,4 +235,4 @@ def _beyond_limits(values: Array, centre: float, limits: tuple[Array, Array]) ->
     low, high = limits
     beyond = np.flatnonzero((values < low) | (values > high))
     allowed = np.abs(np.where(values > high, high, low) - centre)[beyond]
-    return beyond[np.argsort(allowed / np.maximum(np.abs(values[beyond] - centre), 1e-300), kind="stable")]
+    return beyond[np.argsort(allowed / np.maximum(np.abs(values[beyond] - centre), TINY), kind="stable")]
