@@ -16,7 +16,7 @@ from ebshrink.io.sources import run_once
 from ebshrink.likelihoods.scale import TRANSFORMS
 from ebshrink.numerics.types import Array
 from ebshrink.options import declared, given, takes
-from ebshrink.pipeline.fitting import StratumFit
+from ebshrink.pipeline.fitting import StratumFit, refuse_unbalanced_adjusters
 from ebshrink.pipeline.matching import same_groups
 from ebshrink.pipeline.prediction import place, predict, read_like
 from ebshrink.pipeline.results import Results
@@ -57,6 +57,7 @@ class Model(FittedModel):
         file_format = FileFormat(**given(FileFormat, options))
         check_date_format(roles)
         reduced = read_like(self, data, roles, file_format, Geography(**given(Geography, options)))
+        refuse_unbalanced_adjusters(reduced, settings)
         return predict(self, reduced, settings, size_trend=size_trend)
 
     def save(self, path: str | PathLike[str]) -> None:

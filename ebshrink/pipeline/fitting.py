@@ -39,6 +39,7 @@ from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.roles import Roles
 from ebshrink.settings import Settings
 from ebshrink.wording.methods import unknown_noise
+from ebshrink.wording.sentence import sentence
 
 if TYPE_CHECKING:
     from ebshrink.models.groups import LearnedStructure
@@ -96,6 +97,16 @@ def check_target(roles: Roles, settings: Settings, neighbours: object = None) ->
         raise InputError(f"{settings.method} has no target, so it cannot take {named[0]}; try --method auto or sparse.")
 
 
+def refuse_unbalanced_adjusters(reduced: Reduced, settings: Settings) -> None:
+    """Adjusting is wrong if the test changed a column, and needed if the arms differed all along. They look alike."""
+    for note in reduced.notes:
+        if note.code == "arms_unlike_before" and METHODS[settings.method].adaptive:
+            raise InputError(
+                f"{sentence(note)} If it is from before the test, name any phases of a ramp as --phase and any "
+                "repeated users as --psu, or use --method eb, which adjusts for it regardless."
+            )
+
+
 def fit_strata(reduced: Reduced, settings: Settings) -> list[StratumFit]:
     """Each stratum's fit."""
     return for_each_stratum(fit_stratum, reduced, settings)
@@ -103,6 +114,7 @@ def fit_strata(reduced: Reduced, settings: Settings) -> list[StratumFit]:
 
 def for_each_stratum(work: Callable[[Subtable, Settings], T], reduced: Reduced, settings: Settings) -> list[T]:
     """The results of some work that begins with `fit_stratum`."""
+    refuse_unbalanced_adjusters(reduced, settings)
     try:
         for part in reduced.outcomes or [reduced]:
             part.groups.pooled_sigma()

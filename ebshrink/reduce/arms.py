@@ -13,12 +13,13 @@ from scipy.special import i0e, pdtrc
 from ebshrink.errors import InputError, suggestion
 from ebshrink.notes import Note
 from ebshrink.numerics.types import Array, Rows
+from ebshrink.reduce.balance import unbalanced
 from ebshrink.reduce.experiment import Experiment, control_partners
 from ebshrink.reduce.guessing import command
 from ebshrink.reduce.guessing import is_period as holds_periods
 from ebshrink.reduce.planned import with_planned_controls
 from ebshrink.reduce.planning import ScanPlan
-from ebshrink.reduce.repeats import SIGNIFICANCE_LEVEL, refuse_heterogeneous_effects
+from ebshrink.reduce.repeats import refuse_heterogeneous_effects
 from ebshrink.reduce.roles import Kind, Roles
 from ebshrink.reduce.samples import TIME_OF_DAY, ColumnSamples
 from ebshrink.reduce.scanning import scan
@@ -91,9 +92,8 @@ def _notes(experiment: Experiment, plan: ScanPlan, arms: Aggregates, phases: lis
         yield Note("arms_summed", rows=int(rows[rows > 1].sum()))
     if experiment.unit and not roles.psu:
         yield Note("arms_clustered", column=experiment.unit)
-    ancova = experiment.ancova(experiment.pairs(phases)[0], phases) if roles.adjust else None
-    if ancova and ancova.chance_of_imbalance(experiment.rows_a_unit(phases)) < SIGNIFICANCE_LEVEL:
-        yield Note("arms_unlike_before", columns=plan.before)
+    if (plan.before or plan.row_factors) and (unlike := unbalanced(experiment, phases, plan.before, plan.row_factors)):
+        yield Note("arms_unlike_before", columns=unlike)
     if alone := int((~np.isin(tests, tests[treated])).sum()):
         yield Note("control_alone", groups=alone)
 

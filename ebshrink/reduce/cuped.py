@@ -10,10 +10,9 @@ from itertools import combinations_with_replacement
 from typing import Self
 
 import numpy as np
-from scipy.special import chdtrc
 
 from ebshrink.numerics.codes import outer_levels, sum_by
-from ebshrink.numerics.types import Array, Rows
+from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.reduce.checks import NOT_A_NUMBER
 from ebshrink.reduce.phases import Arm
 from ebshrink.tables.aggregates import Aggregates, Cells, Constraint, Contributions
@@ -45,6 +44,9 @@ def with_products(plain: Callable[[Cells], Contributions], about: Mapping[str, f
             sums[f"before {one} by {other}"] = weighted[one]
         elif other != one + 1 or one % 2:
             sums[f"before {one} by {other}"] = weighted[one] * columns[other]
+    if "stated" in contributions.sums:  # the rows have weights, whose squares `balance` needs
+        names = [name for at in range(len(columns)) for name in (f"before {at}", f"before {at} by {at}")]
+        sums |= {f"weighted {name}": weight * sums[name] for name in names} | {"weighted weight": weight * weight}
     contributions.sums |= sums
     return contributions
 
@@ -58,6 +60,7 @@ class Ancova:
     weight: Array  # of each cell
     gaps: Array  # cells × columns: the means, less those of the cell's whole phase
     inverse: Array  # tests × columns × columns: of the sums of products within cells
+    used: Mask  # tests × columns: whether it has a slope
     rank: Rows  # of each test's
     df: Array  # each test's, within cells
     slopes: Array  # tests × columns
@@ -97,9 +100,9 @@ class Ancova:
         residual = squares - np.vecdot(slopes[test], 2 * with_value - np.einsum("cij,cj->ci", products, slopes[test]))
         gaps = means - (sum_by(phase, totals) / sum_by(phase, weight)[:, None])[phase]
         residual = np.maximum(residual, _LEAST_LEFT * squares)
-        return cls(
-            test, phase, weight, np.nan_to_num(gaps), inverse, varies.sum(axis=1), test_df, slopes, squares, residual
-        )
+        rank = varies.sum(axis=1)
+        used = (np.diagonal(within, axis1=1, axis2=2) > _ROUNDING * units**2) & (rank > 0)[:, None]
+        return cls(test, phase, weight, np.nan_to_num(gaps), inverse, used, rank, test_df, slopes, squares, residual)
 
     def adjusted(self, arm: Arm) -> Arm:
         """Each cell at its phase's mean of the columns. Counts get the effective size that gives the variance left."""
@@ -123,10 +126,3 @@ class Ancova:
         totals = sum_by(arm, weight[:, None] * (self.gaps - self.gaps[control]))
         squares: Array = np.einsum("ai,aij,aj->a", totals, self.inverse[outer_levels(arm, self.test)], totals)
         return np.nan_to_num(squares / sum_by(arm, weight))
-
-    def chance_of_imbalance(self, design_effect: float) -> float:
-        """The p-value of the differences between the arms of all the tests in the columns, by Hotelling's trace."""
-        traces = self.weight * np.einsum("ci,cij,cj->c", self.gaps, self.inverse[self.test], self.gaps)
-        arms = np.maximum(np.bincount(self.phase, self.weight > 0), 1)[self.phase]
-        df = np.sum((self.weight > 0) * (1 - 1 / arms) * self.rank[self.test])
-        return float(chdtrc(df, traces @ (self.df - self.rank - 1)[self.test] / design_effect)) if df else 1.0

@@ -93,7 +93,7 @@ def test_a_column_that_the_test_changed_is_noted():
     frame = users()[0]
     assert "arms_unlike_before" not in ebshrink.fit(frame, adjust="before", **ROLES).summary["note_codes"]
     changed = frame.assign(before=frame.before + 4 * (frame.arm == "B"))
-    assert "arms_unlike_before" in ebshrink.fit(changed, adjust="before", **ROLES).summary["note_codes"]
+    assert "arms_unlike_before" in ebshrink.fit(changed, adjust="before", method="eb", **ROLES).summary["note_codes"]
 
 
 def test_bad_input_is_named():

@@ -1,0 +1,62 @@
+"""Whether the arms differ in an adjuster by more than random assignment explains, as they do if the test changed it."""
+
+import numpy as np
+from scipy.special import chdtrc
+
+from ebshrink.numerics.codes import first_rows, outer_levels, sum_by
+from ebshrink.numerics.types import Array, Mask, Rows
+from ebshrink.reduce.experiment import Experiment
+from ebshrink.reduce.repeats import SIGNIFICANCE_LEVEL
+
+_COMMONEST = 8  # the levels of a text column that are tested
+
+
+def unbalanced(experiment: Experiment, phases: list[str], numbers: list[str], texts: list[str]) -> list[str]:
+    """The adjusters that plainly differ, in their values, their gaps or a level. The `texts` are among the `phases`."""
+    labels, entries, unit = experiment.roles.label_columns, experiment.entries, experiment.unit
+    parts = entries.combined(entries.codes([*labels, *phases, *filter(None, [unit])]))
+    arm, units = parts.codes(labels), parts.codes([*labels, *filter(None, [unit])])
+    test, is_control = outer_levels(arm, parts.codes(experiment.test)), experiment.is_control(parts)[first_rows(arm)]
+    named = parts.keys[unit].notna().to_numpy() if unit else np.zeros(len(parts), dtype=bool)
+    sums, again = parts.sums, "weighted " if experiment.roles.weight else ""  # a precision enters a variance squared
+    weight, square = sums["weight"], sums[f"{again}weight"]
+    share = sum_by(arm, weight) / sum_by(test[arm], weight)[test]
+
+    def chance(phase: Rows, total: Array, first: Array, second: Array, tested: Mask) -> float:
+        """From a column's weighted `total`, and its `first` and `second` powers under the weights' `square`."""
+        whole = sum_by(phase, weight)
+        mean = np.nan_to_num(sum_by(phase, total) / whole)[phase]
+        # A phase's mean hides this much of its units' squares, and all of a lone one's.
+        hidden = (sum_by(phase, np.where(named, weight**2, square)) / whole**2)[phase]
+        gaps, scale = total - weight * mean, np.where(hidden < 1, 1 / (1 - hidden), 0)
+        squares = sum_by(arm, ~named * scale * (second - 2 * mean * first + mean**2 * square))
+        squares += sum_by(outer_levels(units, arm), sum_by(units, named * gaps * np.sqrt(scale)) ** 2)
+        return _least_chance(sum_by(arm, gaps), squares * tested, share, test, is_control)
+
+    chances: dict[str, list[float]] = {name: [] for name in (*numbers, *texts)}
+    if ancova := experiment.ancova(experiment.pairs(phases)[0], phases):
+        phase = parts.codes([*experiment.test, *phases])
+        for at, used in enumerate(ancova.used.T):
+            powers = sums[f"before {at}"], sums[f"{again}before {at}"], sums[f"{again}before {at} by {at}"]
+            chances[numbers[at // 2]].append(chance(phase, *powers, used[test]))
+    for name in texts:
+        phase, level = parts.codes([*experiment.test, *(x for x in phases if x != name)]), parts.codes([name])
+        for has in (level == each for each in np.argsort(-sum_by(level, weight))[:_COMMONEST]):
+            chances[name].append(chance(phase, has * weight, has * square, has * square, share > 0))
+    return [name for name, each in chances.items() if min(each) * len(chances) < SIGNIFICANCE_LEVEL]
+
+
+def _least_chance(gaps: Array, squares: Array, share: Array, test: Rows, is_control: Mask) -> float:
+    """The least p-value for a shift in one arm, for shifts in many, and for one that all the treated arms have.
+
+    The variance of an arm's total gap is the greater of the pooled one and Welch's. With a long tail and an uneven
+    split, the first is too small where the lesser arm drew a far unit, and the second where it drew none.
+    """
+    whole = sum_by(test, squares)[test]
+    pooled = share * (1 - share) * whole
+    if not (known := pooled > 0).any():
+        return 1.0
+    variance = np.maximum(pooled, (1 - share) ** 2 * squares + share**2 * (whole - squares))
+    z2, df, controls = (gaps**2 / variance)[known], 1 - share[known], known & is_control
+    common = np.sum((gaps / np.sqrt(pooled))[controls]) ** 2 / max(np.sum((variance / pooled)[controls]), 1)
+    return float(min(chdtrc(1, z2.max()) * len(z2), chdtrc(df.sum(), df @ z2), chdtrc(1, common)))
