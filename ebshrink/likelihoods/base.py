@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from ebshrink.numerics.distributions import Distribution
-from ebshrink.numerics.types import Array, Index, Mask
+from ebshrink.numerics.types import TINY, Array, Index, Mask
 
 
 class Update(NamedTuple):
@@ -162,7 +162,7 @@ class Likelihood(PerGroup, ABC):
         if self.identity_link:
             return self.linked()
         _, score, curvature = self.expansion(centre, np.zeros(1))
-        variance = 1 / np.maximum(curvature, 1e-300)
+        variance = 1 / np.maximum(curvature, TINY)
         return Linked(centre + score * variance, variance)
 
     def repeats(self) -> list[Array]:

@@ -13,7 +13,7 @@ import numpy as np
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.mixture_weights import best_weights, influence
 from ebshrink.numerics.ordering import match, median, weighted_quantile
-from ebshrink.numerics.types import Array, Rows
+from ebshrink.numerics.types import TINY, Array, Rows
 from ebshrink.priors.mixture import Mixture
 
 _PSEUDO_GROUPS = 2.0  # the weight of the Dirichlet prior
@@ -52,7 +52,7 @@ def smooth(base: Mixture, sample: Sample, bin_widths: Array) -> Mixture:
     """
     mixture = weigh(_kernels(base, sample, bin_widths, steps_per_se=1.3, width=0.65), sample, _PSEUDO_GROUPS)
     mixture = _thin_tails(_thin_tails(mixture, sample), sample)
-    chances = mixture.given(sample).weights * sample.frequency + 1e-300
+    chances = mixture.given(sample).weights * sample.frequency + TINY
     variance = chances.sum(axis=1) / (chances @ (1 / sample.linked.variance))
     near = np.exp(-(np.subtract.outer(mixture.offsets, mixture.offsets) ** 2) / (8 * variance[:, None]))
     variances = variance / np.maximum(near @ chances.sum(axis=1), 1)
