@@ -159,31 +159,29 @@ def test_one_yes_or_no_a_period_says_little_of_that_period():
     assert figures["95% coverage"] > 0.9
 
 
-def walks(steps, seed, periods=23):
-    """Random walks, with these sds of their steps."""
-    random = np.random.default_rng(seed)
-    truth = random.normal(0, steps[:, None], (len(steps), periods)).cumsum(axis=1)
+@pytest.fixture(scope="module")
+def walks():
+    """200 random walks, of which the first 30 take steps seven times as long; and their fit, three periods ahead."""
+    random = np.random.default_rng(0)
+    truth = random.normal(0, np.where(np.arange(200) < 30, 0.7, 0.1)[:, None], (200, 23)).cumsum(axis=1)
     unit, period = np.indices(truth.shape).reshape(2, -1)
-    frame = pd.DataFrame({"unit": unit, "period": period, "truth": truth.ravel(), "se": 0.4})
-    return frame.assign(value=random.normal(frame["truth"], 0.4))
+    frame = pd.DataFrame({"unit": unit, "period": period, "truth": truth.ravel() + random.normal(size=200)[unit]})
+    frame = frame.assign(value=random.normal(frame["truth"], 0.4), se=0.4)
+    return frame, ebshrink.fit(frame[frame["period"] < 20], **PANEL, ahead=3)
 
 
-def test_a_series_that_moves_more_than_the_rest_is_smoothed_less_and_gets_wider_forecasts():
-    steps = np.where(np.arange(200) < 30, 0.7, 0.1)
-    frame = walks(steps, seed=0)
-    table = ebshrink.fit(frame[frame["period"] < 20], **PANEL, ahead=3).table
-    last, volatile = frame["period"] == 22, frame["unit"] < 30
-    fitted = volatile & (frame["period"] < 20)
-    assert covered(table[fitted], frame["truth"][fitted]) > 0.95 - 3 * np.sqrt(0.05 * 0.95 / (fitted.sum() / 2))
-    for rows, step in ((last & volatile, 0.7), (last & ~volatile, 0.1)):
-        filtered = (np.sqrt(step**4 + 4 * step**2 * 0.4**2) - step**2) / 2  # the Kalman filter's steady state
-        assert table["sd"][rows].median() == pytest.approx(np.sqrt(filtered + 3 * step**2), rel=0.3)
+@pytest.mark.parametrize(("units", "step"), [("unit < 30", 0.7), ("unit >= 30", 0.1)])
+def test_each_series_is_smoothed_and_forecast_by_how_much_it_moves(walks, units, step):
+    frame, fit = walks
+    fitted = f"{units} and period < 20"
+    assert covered(fit.table.query(fitted), frame.query(fitted)["truth"]) > 0.88  # one scale for all gives 0.77
+    filtered = (np.sqrt(step**4 + 4 * step**2 * 0.4**2) - step**2) / 2  # the Kalman filter's steady state
+    sd = fit.table.query(f"{units} and period == 22")["sd"].median()
+    assert sd == pytest.approx(np.sqrt(filtered + 3 * step**2), rel=0.3)
 
 
-def test_a_stored_model_keeps_how_much_each_series_moves(tmp_path):
-    frame = walks(np.where(np.arange(40) < 6, 0.7, 0.1), seed=1)
-    fit = ebshrink.fit(frame[frame["period"] < 20], **PANEL, ahead=3)
+def test_a_stored_model_keeps_how_much_each_series_moves(walks, tmp_path):
+    frame, fit = walks
     fit.save(tmp_path / "model.json")
-    predicted = ebshrink.load(tmp_path / "model.json").predict(frame[frame["period"] == 22].assign(value=np.nan))
+    predicted = ebshrink.load(tmp_path / "model.json").predict(frame.query("period == 22").assign(value=np.nan))
     np.testing.assert_allclose(predicted["sd"], fit.table.query("period == 22")["sd"], rtol=0.02)
-    assert predicted["sd"][:6].median() > 2 * predicted["sd"][6:].median()
