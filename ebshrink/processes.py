@@ -5,6 +5,7 @@ whole process, which deadlocks inside the user's own loop, hangs after a fork an
 """
 
 import atexit
+import gc
 import os
 import signal
 import threading
@@ -14,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -59,10 +61,10 @@ class _Workers(ExitStack):
             for start in range(0, len(tasks), size):
                 batch = tasks[start : start + size]
                 if sum(not each.done() for each in queue) < _QUEUED * self._count:
-                    queue.append(self._executor.submit(_run_batch, work, batch))
+                    queue.append(self._executor.submit(_run_in_worker, work, batch))
                 else:
                     queue.append(Future())
-                    queue[-1].set_result(_run_batch(work, batch))
+                    queue[-1].set_result(list(map(work, batch)))
                 while queue and queue[0].done():
                     yield from queue.popleft().result()
             for each in queue:
@@ -123,8 +125,15 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], label: str) -
     return results
 
 
-def _run_batch(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+def _run_in_worker(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    _freeze_imports()
     return list(map(work, tasks))
+
+
+@cache
+def _freeze_imports() -> None:
+    """The first tasks have loaded the libraries, whose objects the executor would search for cycles every second."""
+    gc.freeze()
 
 
 def _follow_parent(lifeline: "Connection") -> None:
@@ -135,6 +144,7 @@ def _follow_parent(lifeline: "Connection") -> None:
             lifeline.recv_bytes()
         os._exit(1)
 
+    gc.set_threshold(100_000)  # or a seventh of the start goes on such searches
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent deals with it
     threading.Thread(target=wait, daemon=True).start()
     atexit.register(os._exit, 0)  # the parent would otherwise wait while every library is unloaded

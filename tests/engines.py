@@ -23,7 +23,7 @@ def _read(data, *, kind=None, categorical=(), **options):
 
 
 def group_notes(reduced):
-    return in_words(reduced.remarks, len(reduced.labels))
+    return pd.Series(in_words(reduced.remarks, len(reduced.labels)))
 
 
 def _assert_same(found, expected, rtol=1e-9):

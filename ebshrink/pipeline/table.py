@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 from scipy.special import ndtri
 
 from ebshrink.likelihoods.scale import TRANSFORMS
@@ -76,7 +77,7 @@ def build_table(reduced: Reduced, placements: Sequence[Placement], scores: Seque
     """One row for every group."""
     shown = [own | mix_columns(each.part) for each, own in zip(placements, scores, strict=True)]
     columns = in_user_units(joined(placements, shown), reduced.groups.transform)
-    results = {name: tidy(name, values) for name, values in columns.items() if name in GLOSSARY}
+    results: dict[str, Any] = {name: tidy(name, values) for name, values in columns.items() if name in GLOSSARY}
     if "observed_lower" in results and np.isnan(columns["observed_lower"]).all():
         del results["observed_lower"], results["observed_upper"]
     results["note"] = in_words(reduced.remarks | _remarks_on_fit(reduced, placements), len(reduced.labels))
@@ -149,14 +150,15 @@ def _remarks_on_fit(reduced: Reduced, placements: Sequence[Placement]) -> dict[s
     return remarks
 
 
-def in_words(remarks: Mapping[str, Mask], groups: int) -> "pd.Series[str]":
+def in_words(remarks: Mapping[str, Mask], groups: int) -> ExtensionArray:
     """The remarks that hold for each group, or "". Few combinations occur, so each one's text is made once."""
     texts, codes = [""], np.zeros(groups, dtype=np.intp)
     for remark, applies in remarks.items():
         if applies.any():
             seen, codes = np.unique(2 * codes + applies, return_inverse=True)
             texts = ["; ".join(filter(None, [texts[code // 2], remark * (code % 2)])) for code in seen.tolist()]
-    return pd.Series(pd.array(texts, dtype=_TEXT).take(codes), copy=False)
+    words: ExtensionArray = pd.array(texts, dtype=_TEXT).take(codes)
+    return words
 
 
 def tidy(name: str, values: Array) -> pd.Series | Array | Rows:
