@@ -24,6 +24,7 @@ from ebshrink.models import (
     few_rows,
     group_amounts,
     leakage,
+    level_spreads,
     pairs,
     rows,
     screening,
@@ -71,6 +72,20 @@ def large_children_do_better(random):
 def far_child(random):
     cells = _nested(random, 20, 0.5)
     return _rows(random, cells.assign(truth=cells["truth"] + 30 * (cells.index == 0)))
+
+
+def one_varied_parent(random):
+    cells = _grid(parent=5, group=40)
+    own = random.normal(0, np.where(cells["parent"] == 0, 1.0, 0.25))
+    return _rows(random, cells.assign(truth=random.normal(0, 0.5, 5)[cells["parent"]] + own))
+
+
+def one_noisy_parent(random):
+    """Its rows are three times as far from their groups' values, which are no more varied than the others'."""
+    cells = _grid(parent=5, group=40)
+    draw, roles = _rows(random, cells.assign(truth=random.normal(0, 0.5, len(cells))), 4)
+    more = random.normal(0, 8**0.5 * (draw.data["parent"] == 0))
+    return Draw(draw.data.assign(value=draw.data["value"] + more), draw.truth), roles
 
 
 def parents_good_periods(random):
@@ -283,6 +298,8 @@ ABLATIONS = {
     "evidence for any structure": (groups, "shrink_variances_by_loo_evidence", lambda fit, _: fit, idle_periods),
     "robust weights on groups": (groups, "_FAR", 1e9, far_child),
     "heavy tails on the terms": (tails, "_LEAST_SQUARE", np.inf, a_few_move),
+    "each level's own spread": (level_spreads, "_KINDS", (), one_varied_parent),
+    "telling a level's noise from its spread": (level_spreads, "_NOISE_STEPS", 0, one_noisy_parent),
     "amounts multiply": (group_amounts, "_SKEWNESS", (1e9, 2e9), takings),
     "trend in size": (size.SizeTrend, "over", lambda *_: None, large_children_do_better),
     "covariates' curves": (curve, "_MOST_SHAPES", 0, curved),

@@ -455,6 +455,7 @@ class Observations:
     weights: Array
     df: float | None = None  # of `squares`, when σ² is to be estimated; None when σ² is 1
     squares: float = 0.0  # the sum of squares within the observations
+    own_scale: Array | float = 1.0  # what multiplies the variance of each one's own effect
 
 
 class Effects(NamedTuple):

@@ -56,6 +56,7 @@ class Sites:
     extra: Array
     df: float | None  # of a pooled σ² that is to be refitted
     robust: bool
+    own_scale: Array | None = None  # of the variance of each group's own effect, among all the groups
 
     @classmethod
     def start(cls, likelihood: Likelihood, seen: Mask, offset: Array, df: float | None, *, robust: bool) -> Self:
@@ -71,7 +72,8 @@ class Sites:
         """The sites of these groups, in this order."""
         inner = (np.cumsum(self.seen) - 1)[rows[self.seen[rows]]]
         sites = {name: getattr(self, name)[inner] for name in ("likelihood", "mean", "variance", "extra")}
-        return replace(self, seen=self.seen[rows], offset=self.offset[rows], **sites)
+        own_scale = None if self.own_scale is None else self.own_scale[rows]
+        return replace(self, seen=self.seen[rows], offset=self.offset[rows], own_scale=own_scale, **sites)
 
     @property
     def normality(self) -> float:
@@ -98,7 +100,7 @@ class Sites:
         y, weights = np.zeros((2, len(self.seen)))
         y[self.seen] = self.mean
         weights[self.seen] = 1 / (self.variance + self.extra)
-        return Observations(y, weights, self.df, self.df or 0.0)
+        return Observations(y, weights, self.df, self.df or 0.0, 1.0 if self.own_scale is None else self.own_scale)
 
     def refresh(self, solution: Solution) -> tuple[Observations, float]:
         """Match the sites to what the other groups now say.
@@ -107,8 +109,8 @@ class Sites:
         """
         if self.likelihood.gaussian and not self.robust:
             return solution.data, 0.0
-        centre, spread = (each[self.seen] for each in solution.left_out)
-        spread = spread + solution.parameters.own
+        mean, variance = solution.left_out
+        centre, spread = mean[self.seen], (variance + solution.own)[self.seen]
         before = (self.mean - centre) / (spread + self.extra + self.variance)
         if not self.likelihood.gaussian:
             match = self.match_mean if self.likelihood.unbiased else self.match_moments
@@ -241,7 +243,7 @@ class GroupFit:
         return self.sites.offset + mean, variance + self.selection_variance
 
 
-def as_prior(likelihood: Likelihood, mean: Array, variance: Array, own: float) -> tuple[Array, Array]:
+def as_prior(likelihood: Likelihood, mean: Array, variance: Array, own: Array | float) -> tuple[Array, Array]:
     """A `Sample`'s base and its variance, from the mean and variance of the shared part on the link scale.
 
     The base differs from that mean, since a component's centre is the link of its mean and not the mean of its link.

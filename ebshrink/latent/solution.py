@@ -45,10 +45,15 @@ class Solution:
     parameters: Parameters
     solver_type: SolverType = DirectSolver
 
+    @property
+    def own(self) -> Array | float:
+        """The variance of each observation's own effect."""
+        return self.parameters.own * self.data.own_scale
+
     @cached_property
     def weights(self) -> Array:
         """1/(noise variance + own variance)."""
-        return self.data.weights / (1 + self.data.weights * self.parameters.own)
+        return self.data.weights / (1 + self.data.weights * self.own)
 
     @cached_property
     def solver(self) -> Solver:
@@ -196,9 +201,9 @@ class Solution:
             ratios.append(ratio)
             variates += block.variates(parameters, self.means.blocks[at])
         if self.model.own:
-            variates.append(self.parameters.own * self._projected)
+            variates.append(self.own * self._projected)
             own_squares = variates[-1] @ self._projected / self.noise
-            df = self.parameters.own * float(self.weights @ (1 - self.weights * self.variances.fitted))
+            df = float((self.own * self.weights) @ (1 - self.weights * self.variances.fitted))
             scores.append(np.array([(own_squares - df) / 2]))
             ratios.append(np.array([own_squares / max(df, TINY)]))
         information = self._average_information(np.array(variates).reshape(len(variates), len(self.weights)))

@@ -63,6 +63,7 @@ class MixedFit(NamedTuple):
     information: Array  # of those ones' logarithms, the hyperprior's included
     is_variance: Mask
     converged: bool
+    sharing: float = 0.0  # from 0 to 1: how plainly related observations share their noise, once that is weighed
 
 
 def fit_mixed(
@@ -308,7 +309,7 @@ def shrink_variances_by_loo_evidence(fit: MixedFit, shortfalls: Iterable[Shortfa
     values[-1] = chance * parameters.own + chance_of_none * flat.parameters.own
     shrunk = model.unflatten(values, parameters)
     model = model.with_priors([block.narrowed(chance) for block in model.blocks])
-    return fit._replace(solution=replace(solution, model=model, parameters=shrunk), reported=shrunk)
+    return fit._replace(solution=replace(solution, model=model, parameters=shrunk), reported=shrunk, sharing=sharing)
 
 
 def _sharing_noise(shortfall: Shortfall, solution: Solution, shared_variance: float) -> float:
@@ -330,8 +331,9 @@ def _loo_log_density(solution: Solution, spread: float) -> float:
     """
     seen = np.flatnonzero(solution.weights > 0)
     mean, variance = (each[seen] for each in solution.left_out)
+    scale = np.broadcast_to(solution.data.own_scale, len(solution.weights))[seen]
     owns = np.append(solution.parameters.own, spread * _OWN_SCALES)
-    variances = variance + 1 / solution.data.weights[seen] + owns[:, None]
+    variances = variance + 1 / solution.data.weights[seen] + owns[:, None] * scale
     logs = -((solution.data.y[seen] - mean) ** 2 / variances + np.log(variances)) / 2
     highest = logs.max(axis=0)
     densities = np.exp(logs - highest)

@@ -32,8 +32,8 @@ class TooFewGroupsError(InputError):
 class Sample(PerGroup):
     """On the link scale, a group's prior has its centre at `base + columns @ coefficients`.
 
-    The logarithm of its spread is linear in `spread_columns`, and `base_variance` and `missing_variance` are added to
-    that spread.
+    The logarithm of its spread is linear in `spread_columns`. That spread is multiplied by `spread_scale`, and then
+    `base_variance` and `missing_variance` are added to it.
     """
 
     likelihood: Likelihood
@@ -43,6 +43,7 @@ class Sample(PerGroup):
     frequency: Array  # how many groups the row stands for
     base_variance: Array | None = None
     spread_columns: Array | None = None  # d × q
+    spread_scale: Array | None = None  # of a group whose parent or category is more or less varied than the others
     missing_variance: Array | None = None  # what the covariates that a group lacks would have explained
     confounded_variance: Array | None = None  # of a part of the value that no data can tell from shared noise
     rough_centres: Array | None = None  # at which that becomes a spread, where the base is not the whole target
@@ -155,8 +156,13 @@ class Sample(PerGroup):
     def spread_factors(self, slopes: Array) -> Array | float:
         """What multiplies each group's spread, under each row of slopes of its logarithm."""
         if self.spread_columns is None or not np.count_nonzero(slopes):
-            return 1.0
-        return np.exp(slopes @ self.spread_columns.T)
+            return self.scales
+        return self.scales * np.exp(slopes @ self.spread_columns.T)
+
+    @property
+    def scales(self) -> Array | float:
+        """The `spread_scale`, or else 1."""
+        return 1.0 if self.spread_scale is None else self.spread_scale
 
     def widened(self, spreads: Array) -> Array:
         """The spreads, with the `added_variance`."""
@@ -172,7 +178,7 @@ class Sample(PerGroup):
     def distinct(self) -> tuple["Sample", Index]:
         """One row for each set of identical groups, and where each group went."""
         repeats = self.likelihood.repeats()
-        own_parts = (self.added_variance, self.confounded_variance, self.unplaced, self.informed)
+        own_parts = (self.added_variance, self.spread_scale, self.confounded_variance, self.unplaced, self.informed)
         if len(self) < _FEWEST_TO_MATCH or not repeats or any(each is not None for each in own_parts):
             return self, slice(None)
         first, place = match([*repeats, self.base, *self.columns.T[1:], np.nan_to_num(self.size)])

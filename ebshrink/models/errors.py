@@ -54,7 +54,7 @@ class BaseErrors:
         """How far that hyperprior moves each estimate, and what it adds to each base's variance, on the link scale."""
         rows, usual, wider = self.learned.rows, self.learned.shared.fit.solution, self._wider
         moves, widening = np.zeros((2, len(self.learned.groups)))
-        moves[rows] = (1 - wider.parameters.own * wider.weights) * (wider.means.fitted - usual.means.fitted)
+        moves[rows] = (1 - wider.own * wider.weights) * (wider.means.fitted - usual.means.fitted)
         widening[rows] = _WIDENING * np.maximum(wider.left_out[1] - usual.left_out[1], 0)
         additive = 1 - self._share_of_logs
         return additive * moves, additive * widening
@@ -82,7 +82,9 @@ def shared_base_variance(learned: LearnedStructure) -> Array:
     """The bases' variance where amounts multiply, less the part that the groups' own percentages add to it."""
     sample, amounts = learned.sample, learned.amounts
     assert amounts and learned.logs and sample.base_variance is not None
-    own = amounts.share * (sample.base - amounts.zero) ** 2 * np.expm1(learned.logs.own)
+    scale = learned.logs.structure.spread_scale(learned.groups)
+    of_logs = learned.logs.own * (1.0 if scale is None else scale)
+    own = amounts.share * (sample.base - amounts.zero) ** 2 * np.expm1(of_logs)
     shared: Array = np.maximum(sample.base_variance - own, 0)
     return shared
 
@@ -121,14 +123,16 @@ class _Continued:
     def of(cls, shared: SharedEffects, solution: Solution, groups: Attributes, fitted: Rows) -> Self:
         rows = fitting_order(replace(groups, has_data=np.ones(len(groups), dtype=bool)))
         weights, last = np.zeros(len(groups)), shared.groups.periods.max()
-        weights[fitted], groups = solution.data.weights, groups.take(rows)
+        own_scale = np.ones(len(groups))
+        weights[fitted], own_scale[fitted], groups = solution.data.weights, solution.data.own_scale, groups.take(rows)
         *others, period = groups.keys
         codes = np.where(groups.periods > last, period.codes[np.argmax(groups.periods == last)], period.codes)
         held = replace(groups, keys=(*others, period._replace(codes=codes)), places=np.minimum(groups.periods, last))
         kept = {at: term for at, term in enumerate(shared.terms) if not isinstance(term, PerControl)}
         blocks = tuple(term.block(held if isinstance(term, Periods) else groups) for term in kept.values())
         parameters = solution.parameters._replace(blocks=tuple(solution.parameters.blocks[at] for at in kept))
-        model, data = replace(solution.model, blocks=blocks), Observations(0 * weights, weights[rows])
+        model = replace(solution.model, blocks=blocks)
+        data = Observations(0 * weights, weights[rows], own_scale=own_scale[rows])
         terms = [shared.structure.terms[at].term for at in kept]
         return cls(replace(solution, model=model, data=data, parameters=parameters), rows, groups, terms)
 

@@ -40,7 +40,8 @@ class Priors(NamedTuple):
 
     @classmethod
     def of_additive(cls, sample: Sample, own: float) -> "Priors":
-        return cls(sample.base, own + (0 * sample.base if sample.base_variance is None else sample.base_variance))
+        shared = 0 * sample.base if sample.base_variance is None else sample.base_variance
+        return cls(sample.base, own * sample.scales + shared)
 
     @classmethod
     def of_multiplied(cls, counts: Sample, own: float, zero: float) -> "Priors":
@@ -73,7 +74,11 @@ class Amounts:
         noise = shares @ np.where(data.informative, [data.variance, data.usual_noise(level, multiplied.variance)], 1.0)
         data = replace(data, variance=np.where(data.informative, noise, np.inf))
         base = self.zero + self.scaling * (mean - self.zero)
-        return replace(additive, likelihood=data, base=base, base_variance=self.scaling**2 * variance)
+        # Levels that differ by percentages differ in spread too, which the multiplied priors already have.
+        scale = None if additive.spread_scale is None else additive.spread_scale ** (1 - self.share)
+        return replace(
+            additive, likelihood=data, base=base, base_variance=self.scaling**2 * variance, spread_scale=scale
+        )
 
     def adding_up(self, sample: Sample, rule: Rule, plausible: float) -> "Amounts":
         """The same, scaled to bring the estimates' total near the raw one. The groups all have data.

@@ -29,6 +29,7 @@ from ebshrink.models.group_amounts import (
     plausibility,
 )
 from ebshrink.models.leakage import trust_in_covariates
+from ebshrink.models.level_spreads import with_level_spreads
 from ebshrink.models.screening import with_trends_and_seasons
 from ebshrink.models.shared_effects import SharedEffects, Structure
 from ebshrink.notes import Note
@@ -37,7 +38,7 @@ from ebshrink.priors.conjugate import at_spread
 from ebshrink.settings import Settings
 from ebshrink.terms.base import Attributes, FittedTerm, Term
 from ebshrink.terms.builder import Wanted, fitting_order, group_terms
-from ebshrink.terms.levels import Levels
+from ebshrink.terms.levels import Levels, spread_scale
 from ebshrink.terms.regression import Regression
 from ebshrink.terms.size import SizeTrend
 
@@ -47,6 +48,7 @@ _HELD = 1e-6  # times a term's variance, it is as if the effects were known
 _TEXTBOOK_SD, _PENALISED_SD = 10.0, 2.5
 _NAMED = ("factor", "interaction")  # kinds of levels that are covariates, and not a sample of a population
 _MOST_LEAKS = 5
+_SCALE_POWER_OVER_TIME = 0.5
 _REWEIGHTINGS = 2  # of amounts, whose noise depends on the level that is being fitted
 
 
@@ -227,22 +229,43 @@ def _placed(groups: Attributes, sample: Sample, shared: SharedEffects, rows: Row
     """The sample, with each group's base taken from the others. The `rows` were fitted; the rest are forecasts."""
     base, base_variance = np.empty((2, len(sample)))
     size = sample.size.astype(np.float64)
-    base[rows], base_variance[rows] = as_prior(sample.likelihood, *shared.left_out(), shared.own)
+    scale = spread_scale(shared.terms, shared.groups)
+    own = shared.own if scale is None else shared.own * scale
+    base[rows], base_variance[rows] = as_prior(sample.likelihood, *shared.left_out(), own)
     future = np.setdiff1d(np.arange(len(sample)), rows, assume_unique=True)
     if future.size:
         forecast = shared.structure.place(replace(groups.take(future), size=None), sample[future])
         base[future], base_variance[future] = forecast.base, forecast.base_variance
         size[future] = np.nan
+    if scale is not None:
+        scale = shared.structure.spread_scale(groups) if future.size else scale[np.argsort(rows)]
     columns = sample.columns[:, : shared.rule_columns]
-    return replace(sample, base=base, base_variance=base_variance, columns=columns, size=size)
+    return replace(sample, base=base, base_variance=base_variance, spread_scale=scale, columns=columns, size=size)
 
 
 def _fit_terms(groups: Attributes, sample: Sample, terms: list[Term], *, penalised: bool) -> SharedEffects:
-    """The terms, fitted by REML or, if `penalised`, under the hyperprior and with far groups discounted."""
+    """The terms, fitted by REML or, if `penalised`, under the hyperprior and with far groups discounted.
+
+    If levels then differ in spread, the terms are fitted again, so that the groups of a varied one count for less.
+    """
+    shared = _fit_at_scale(groups, sample, terms, None, penalised=penalised)
+    shared = with_level_spreads(shared, sample) if penalised else shared
+    if (scale := spread_scale(shared.terms, groups)) is None:
+        return shared
+    if groups.places is not None:  # a varied level's lasting levels and drifts may vary too, and must be left room
+        scale = scale**_SCALE_POWER_OVER_TIME
+    return with_level_spreads(_fit_at_scale(groups, sample, terms, scale, penalised=True), sample)
+
+
+def _fit_at_scale(
+    groups: Attributes, sample: Sample, terms: list[Term], scale: Array | None, *, penalised: bool
+) -> SharedEffects:
+    """One fit, in which any `scale` multiplies the variance of each group's own effect."""
     data, seen = sample.likelihood, groups.has_data
     level = data[seen].pooled_centre(sample.frequency[seen]) if sample.parameters else 0.0
     noise_df = sample.student_df if data.gaussian and not penalised else None
     sites = Sites.start(data, seen, sample.base + level, noise_df, robust=penalised)
+    sites = replace(sites, own_scale=scale)
     prior_sd = (_PENALISED_SD if penalised else _TEXTBOOK_SD) * data.link_unit
     terms = [Regression("regression", "fixed", prior_sd**-2), *terms]
     if penalised:

@@ -28,7 +28,7 @@ from ebshrink.numerics.types import Array, Texts
 from ebshrink.terms.base import Attributes, FittedTerm, Term, check, fitted_terms, predict_terms
 from ebshrink.terms.curve import Curve
 from ebshrink.terms.interactions import LevelSlopes
-from ebshrink.terms.levels import LabelledTerm, Levels
+from ebshrink.terms.levels import LabelledTerm, Levels, spread_scale
 from ebshrink.terms.map import Map
 from ebshrink.terms.neighbours import Neighbours
 from ebshrink.terms.periods import Periods
@@ -74,10 +74,16 @@ class Structure:
             priors = Priors.of_multiplied(self.logs.place(groups, counts), self.logs.own, self.amounts.zero)
         return self.amounts.averaged(additive, priors)
 
+    def spread_scale(self, groups: Attributes) -> Array | None:
+        """What multiplies the variance of each group's own part, where levels differ in that."""
+        return spread_scale((term for term, _ in self.terms), groups)
+
     def _placed(self, groups: Attributes, sample: Sample) -> Sample:
         """The sample as these terms alone place it, without any `logs`."""
         mean, variance, widening = predict_terms(self.terms, groups)
-        base, variance = as_prior(sample.likelihood, sample.base + mean, variance, self.own)
+        sample = replace(sample, spread_scale=self.spread_scale(groups))
+        own = np.broadcast_to(self.own * sample.scales, len(sample))
+        base, variance = as_prior(sample.likelihood, sample.base + mean, variance, own)
         for term, _ in self.terms:
             if self.new_periods != "learned" or not isinstance(term, Periods):
                 continue
@@ -86,12 +92,12 @@ class Structure:
                 continue
             prior = term.change(groups)[new]
             _, period = renumbered(groups.keys[-1].codes[new])
-            about_base = (variance + widening)[new] - prior + self.own
+            about_base = (variance + widening)[new] - prior + own[new]
             change, left = shared_change(sample.likelihood[new], base[new], about_base, period, prior)
             base[new] += change
             widening[new] += left - prior
         if self.hidden:
-            unseen = self.hidden + upper_tail(variance + widening + self.hidden + self.own)
+            unseen = self.hidden + upper_tail(variance + widening + self.hidden + own)
             widening += np.where(groups.has_data, 0.0, unseen)
         variance = variance + widening
         columns = sample.columns[:, : self.rule_columns]

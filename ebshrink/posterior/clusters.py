@@ -81,5 +81,5 @@ def _moves(groups: GroupPosteriors, noise: Array, sd: Array) -> tuple[Array, Arr
     if learned := groups.learned:
         solution, rows = learned.shared.fit.solution, learned.rows
         in_targets[rows] = solution.solver.solve(noise[rows].T).fitted.T
-        kept[rows] = solution.parameters.own * solution.weights  # the fitted effects follow its own noise too
+        kept[rows] = solution.own * solution.weights  # the fitted effects follow its own noise too
     return in_targets + kept[:, None] * (noise - in_targets), kept

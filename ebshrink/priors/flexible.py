@@ -247,6 +247,8 @@ def bin_groups(sample: Sample, centres: Array) -> tuple[Sample, Array]:
     traits = [np.log(se), np.where(np.isnan(log_size), np.fmin.reduce(log_size, initial=0) - 1, log_size)]
     if not sample.likelihood.identity_link:
         traits.append(centres + np.zeros(len(sample)))
+    if sample.spread_scale is not None:
+        traits.append(np.log(sample.spread_scale) / 2)
     place = _bins(np.arcsinh(z / _EVEN_WITHIN) * _EVEN_WITHIN, traits)
     frequency = np.bincount(place, sample.frequency).astype(np.float64)
 

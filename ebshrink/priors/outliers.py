@@ -39,8 +39,9 @@ def robust_weights(sample: Sample) -> Array:
             gaps = gaps - sample.columns @ np.linalg.lstsq(sample.columns * roots[:, None], gaps * roots)[0]
         if p:
             gaps = gaps - _median(gaps, frequency)
-        spread = (_SD_PER_MAD * _median(np.abs(gaps), frequency)) ** 2 - _median(linked.variance, frequency)
-        beyond = np.abs(gaps) / np.sqrt(noise + max(spread, 0)) / far - _FADES_FROM
+        spread = (_SD_PER_MAD * _median(np.abs(gaps) / np.sqrt(sample.scales), frequency)) ** 2
+        spread -= _median(linked.variance / sample.scales, frequency)
+        beyond = np.abs(gaps) / np.sqrt(noise + max(spread, 0) * sample.scales) / far - _FADES_FROM
         if beyond.max() <= 0:
             break
         found = _faded(beyond, frequency, room=sample.freedom - _FEWEST_LEFT)
@@ -107,6 +108,10 @@ class CountOutliers(Mixture):
     """
 
     least_chance: float = 0.0
+
+    def place(self, sample: Sample) -> Placed:
+        """It is as vague as can be already, so no level's scale stretches it."""
+        return super().place(sample if sample.spread_scale is None else replace(sample, spread_scale=None))
 
     def blend_share(self, sample: Sample, chance: Array) -> Array:
         return np.where(sample.likelihood.informative, np.maximum(chance - self.least_chance, 0), 0)

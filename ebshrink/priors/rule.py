@@ -96,6 +96,7 @@ def suits_table(rule: Rule, sample: Sample) -> bool:
         sample.unplaced is None
         and sample.missing_variance is None
         and sample.confounded_variance is None
+        and sample.spread_scale is None
         and sample.informed is None
     )
     return sample.parameters <= 1 and complete and not np.ptp(np.nan_to_num(sample.size))

@@ -1,6 +1,6 @@
 """An effect for each level of some labels, all from one normal prior: parents, margins, factors, raters, clusters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -56,30 +56,49 @@ class Levels(LabelledTerm):
     """Q is the identity over the variance. A level that has not been seen gets the prior."""
 
     ceiling: float = field(default=np.inf, metadata={"stored": False})  # on the variance
+    # Of the variance of each level's groups' own parts. There are none where the levels are alike in that.
+    scales: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
+
+    def fits(self, effects: int) -> bool:
+        return super().fits(effects) and len(self.scales) in (0, effects) and bool((self.scales > 0).all())
 
     def block(self, rows: Attributes) -> Indexed:
-        return Indexed(self._codes(rows)[0], ceiling=self.ceiling, strength=rows.key_strength(self.keys))
+        return Indexed(self.codes(rows)[0], ceiling=self.ceiling, strength=rows.key_strength(self.keys))
 
     def design(self, rows: Attributes) -> NewRows:
         places, known = self._find(rows)
         return NewRows(Indexed(places, known.astype(np.float64)), np.where(known, 0.0, self.variance))
 
     def learned(self, rows: Attributes, parameters: Array, means: Array) -> tuple[Self, Rows]:
-        codes, named = self._codes(rows)
+        codes, named = self.codes(rows)
         kept = renumbered(codes[named & rows.has_data])[0]
-        return self._keeping(rows, first_rows(codes)[kept], parameters[0]), kept
+        term = self._keeping(rows, first_rows(codes)[kept], parameters[0])
+        return replace(term, scales=self.scales[kept]) if self.scales.size else term, kept
+
+    def scale_at(self, rows: Attributes) -> Array:
+        """Each row's scale, which is 1 for an unseen level. A term that is not yet `learned` takes its fitted rows."""
+        if not self.labels:
+            return self.scales[self.codes(rows)[0]]
+        places, known = self._find(rows)
+        return np.where(known, self.scales[places], 1.0)
 
     def listed(self, rows: Attributes) -> tuple[Rows, Rows]:
         """The levels that have a name, in the order in which to list them, and a row of each."""
-        codes, named = self._codes(rows)
+        codes, named = self.codes(rows)
         first = np.sort(first_rows(codes)[outer_levels(codes, named * 1) > 0])
         return codes[first], first
 
-    def _codes(self, rows: Attributes) -> tuple[Rows, Mask]:
+    def codes(self, rows: Attributes) -> tuple[Rows, Mask]:
         """Each row's level, and whether that has a name."""
         if self.kind in ("parent", "factor"):
             return codes_with_missing_apart(rows, self.keys)
         return rows.codes(self.keys), np.ones(len(rows), dtype=bool)
+
+
+def spread_scale(terms: Iterable[Term], rows: Attributes) -> Array | None:
+    """The product of the terms' scales at these rows, if any has them."""
+    scales = [term.scale_at(rows) for term in terms if isinstance(term, Levels) and term.scales.size]
+    return np.prod(scales, axis=0) if scales else None
 
 
 def codes_with_missing_apart(rows: Attributes, keys: tuple[int, ...]) -> tuple[Rows, Mask]:

@@ -35,7 +35,7 @@ class _LevelsOverTime(Levels):
         """What `learned` gives, and a row of each kept effect."""
         dated = replace(self, last=float(rows.periods[rows.has_data].max()))
         term, kept = Levels.learned(dated, rows, parameters, means)
-        return term, kept, first_rows(self._codes(rows)[0])[kept]
+        return term, kept, first_rows(self.codes(rows)[0])[kept]
 
     def _ahead(self, rows: Attributes) -> Array:
         return np.maximum(rows.periods - self.last, 0)
@@ -97,7 +97,7 @@ class Periods(_LevelsOverTime):
         apart = self.change(replace(rows, places=self.last + np.abs(ahead[:, None] - ahead)))
         return (from_last + from_last[:, None] - apart) / 2
 
-    def _codes(self, rows: Attributes) -> tuple[Rows, Mask]:
+    def codes(self, rows: Attributes) -> tuple[Rows, Mask]:
         return np.unique(rows.periods, return_inverse=True)[1], np.ones(len(rows), dtype=bool)
 
 
@@ -131,7 +131,7 @@ class ParentPeriods(_LevelsOverTime):
         persistence = _persistence(means[kept], rows.codes(self.keys[:-1])[first], rows.periods[first])
         return replace(term, persistence=persistence), kept
 
-    def _codes(self, rows: Attributes) -> tuple[Rows, Mask]:
+    def codes(self, rows: Attributes) -> tuple[Rows, Mask]:
         parents, named = codes_with_missing_apart(rows, self.keys[:-1])
         return combined(parents, rows.keys[self.keys[-1]].codes), named
 

@@ -160,7 +160,7 @@ def _learn_slope(sample: Sample, centres: Array, spread: float, usual: SpreadSlo
     estimate = np.array([np.log(spread), usual.slope])
     precision = np.diag([0.5, usual.sd**-2])  # the first only steadies the steps in the level, whose prior is flat-sd
     for _ in range(_MOST_STEPS):
-        spreads = sample.widened(np.exp(estimate @ basis + _STENCIL))
+        spreads = sample.widened(sample.scales * np.exp(estimate @ basis + _STENCIL))
         below, at, above = sample.likelihood.log_marginal(centres, spreads)
         scores = (above - below) / (2 * _DIFFERENCE)
         curvatures = (2 * at - above - below) / _DIFFERENCE**2
