@@ -1,7 +1,7 @@
 """Means and estimates with normal noise, and the normal prior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -32,6 +32,7 @@ class Measurements(Groups):
     lowest: Array | None = None  # of each group's rows, where the rows were seen; NaN for a group with none
     highest: Array | None = None
     transform: Literal["identity", "log", "log1p"] = "identity"  # that turned the user's values into `mean`
+    noise_scale: Array | None = field(default=None, kw_only=True)  # what its levels multiply its rows' variance by
 
     @property
     def raw(self) -> Array:

@@ -11,13 +11,12 @@ import numpy as np
 
 from ebshrink.latent.groups import as_prior
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.likelihoods.student import Student
 from ebshrink.models.shared_effects import SharedEffects
 from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.codes import renumbered, sum_by
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.ordering import median
-from ebshrink.numerics.types import Array, Rows
+from ebshrink.numerics.types import TINY, Array, Rows
 from ebshrink.terms.levels import Levels
 
 _KINDS = ("parent", "factor", "column")
@@ -27,9 +26,9 @@ _LEAST_CENTRE = 0.05  # of a typical noise variance, so that the grid reaches sp
 _DEPARTURES = ((1.0, 0.5), (1.0, 1.0), (1.0, 2.0), (0.3, 2.5), (0.1, 2.5), (0.02, 2.5))
 _CHANCE_OF_UNEQUAL = 0.5  # shared among the terms, so that each of many needs more evidence (Scott and Berger 2010)
 _TAILS, _OUTLIERS = (0.0, 1.0, 2.0), 0.01  # sds of log spread within a level; and a share that may have any spread
+_POWERS = (0.0, 1.0)  # of a level's noise variance, which its spread may follow as if its units were larger
 _MOST_GROUPS = 200  # no level counts for more, so that its posterior is no finer than the grid
 _NEGLIGIBLE = (0.1, 0.4)  # log scales, over which one fades in, so that a table of like levels is left as it is
-_PRIOR_DF, _NOISE_STEPS = 10.0, 10  # of a level's factor on the noise
 
 
 def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
@@ -50,7 +49,9 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
         rows = rows[np.argsort(codes[rows])]
         present, levels = renumbered(codes[rows])
         log_likelihoods = _log_likelihoods(replace(sample, spread_scale=centre * scales)[rows], levels)
-        logs = _log_spreads(log_likelihoods, _CHANCE_OF_UNEQUAL / len(found))
+        noisiness = _noisiness(sample[rows], levels, scales[rows])
+        fits = [_log_spreads(log_likelihoods, power * noisiness, _CHANCE_OF_UNEQUAL / len(found)) for power in _POWERS]
+        logs = normalise(np.array([evidence for _, evidence in fits]))[0] @ [means for means, _ in fits]
         logs -= median(logs[levels])
         logs *= np.interp(np.abs(logs), _NEGLIGIBLE, (0, 1))
         # Noise that a level's groups share would pass for their spread, as would noise that a factor was cut from.
@@ -65,7 +66,6 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
 
 def _log_likelihoods(sample: Sample, codes: Rows) -> Array:
     """Levels × tails × grid, from each group's density about what the others say of it. The `codes` are sorted."""
-    sample = _with_noise_of_levels(sample, codes)
     tails = np.vstack([(1 - _OUTLIERS) * _scattered(sd) + _OUTLIERS / len(_GRID) for sd in _TAILS])
     shows_spread = sample.likelihood.shows_spread * np.ones(len(sample))
 
@@ -85,34 +85,24 @@ def _log_likelihoods(sample: Sample, codes: Rows) -> Array:
     return (sums * weights[:, None]).reshape(len(counts), len(_TAILS), len(_GRID))
 
 
-def _with_noise_of_levels(sample: Sample, codes: Rows) -> Sample:
-    """The sample with the noise that it would have if each group's were moderated toward its own level's.
-
-    It was moderated toward the whole table's (Smyth 2004), so a level with noisier rows would pass for a varied one.
-    """
-    data = sample.likelihood
-    if not isinstance(data, Student):
-        return sample
-    estimated = data.df < data.KNOWN
-    df = np.fmax(sample.size - 1, 0) * estimated
-    ratios = df * data.sample_variance / data.variance
-    if not ratios.any():
-        return sample
-    ratios *= df.sum() / ratios.sum()
-    borrowed = estimated * np.maximum(1 - df / data.df, 0) / data.dispersion  # the table's part in each variance
-    factors, rises = np.ones(codes.max() + 1), np.ones(len(sample))
-    for _ in range(_NOISE_STEPS):
-        factors *= (sum_by(codes, ratios / rises) + _PRIOR_DF) / (sum_by(codes, df) + _PRIOR_DF)
-        factors = np.maximum(factors, 1)
-        rises = 1 + borrowed * (factors[codes] - 1)
-    return replace(sample, likelihood=replace(data, variance=data.variance * rises))
+def _noisiness(sample: Sample, codes: Rows, scales: Array) -> Array:
+    """Each level's log noise variance for a row, beyond what its `scales` allow for, less what chance explains."""
+    logs = np.log(sample.link_noise * np.nan_to_num(sample.size, nan=1.0) / scales)
+    counts = np.bincount(codes)
+    means = sum_by(codes, logs - logs.mean()) / counts
+    chance = np.var(logs - means[codes]) * len(logs) / max(len(logs) - len(counts), 1) / counts
+    real = max(float(np.mean(means**2 - chance)), 0)
+    return means * real / (real + chance + TINY)
 
 
-def _log_spreads(log_likelihoods: Array, unequal: float) -> Array:
+def _log_spreads(log_likelihoods: Array, expected: Array, unequal: float) -> tuple[Array, float]:
     """Each level's posterior mean, averaged over the tails, the common spread and how the levels depart from it.
 
-    `unequal` is the prior chance that they do at all.
+    `unequal` is the prior chance that they do at all, by other than is `expected`. The log evidence comes too.
     """
+    places = np.clip(np.arange(len(_GRID)) + expected[:, None, None] / np.log(2), 0, len(_GRID) - 1)
+    below, above = (np.take_along_axis(log_likelihoods, x(places).astype(np.intp), 2) for x in (np.floor, np.ceil))
+    log_likelihoods = below + (above - below) * (places % 1)
     equal = np.eye(len(_GRID))
     priors = np.vstack([equal, *((1 - share) * equal + share * _scattered(sd) for share, sd in _DEPARTURES)])
     chances = [1 - unequal, *[unequal / len(_DEPARTURES)] * len(_DEPARTURES)]
@@ -124,13 +114,13 @@ def _log_spreads(log_likelihoods: Array, unequal: float) -> Array:
         return [np.log(likelihoods[rows] @ priors.T).sum(axis=0, keepdims=True)]
 
     log_posterior = in_blocks(evidence, count, width)[0].sum(axis=0) + log_totals.sum(axis=0)[:, None] + hyperprior
-    posterior = normalise(log_posterior.ravel())[0]
+    posterior, log_evidence = normalise(log_posterior.ravel())
 
     def means(rows: slice) -> list[Array]:
         given_prior = (likelihoods[rows] * _GRID) @ priors.T / (likelihoods[rows] @ priors.T)
         return [given_prior.reshape(-1, width) @ posterior]
 
-    return in_blocks(means, count, width)[0]
+    return expected + in_blocks(means, count, width)[0], float(log_evidence)
 
 
 def _scattered(sd: float) -> Array:

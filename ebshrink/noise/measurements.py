@@ -59,11 +59,12 @@ class GroupVariances(NamedTuple):
             chosen &= False if groups.se_df is None else np.isfinite(groups.se_df)
         part = groups[chosen]
         x = (part.mean - centre) / unit
+        scale = 1.0 if part.noise_scale is None else part.noise_scale  # a noisier row is worth less
         if part.sigma and part.se_df is not None:
-            weight = np.where(part.size > 0, part.size, part.se_df + 1)
+            weight = np.where(part.size > 0, part.size, part.se_df + 1) / scale
             return cls(x, (part.sigma * part.unit_se / unit) ** 2 * weight, part.se_df, weight), chosen
         variance = part.squares / np.where(part.squares_df > 0, part.squares_df, np.inf) / unit / unit
-        return cls(x, variance, part.squares_df, part.unit_se**-2), chosen
+        return cls(x, variance / scale, part.squares_df, part.unit_se**-2 / scale), chosen
 
     def where(self, index: Index) -> Self:
         """Some of the groups."""
@@ -269,6 +270,13 @@ class MeasurementNoise(NoiseModel):
             wild=filled(wild, 0.0) if wild.any() else 0.0,
         )
 
+    def variance_ratios(self, groups: Measurements) -> tuple[Array, Array]:
+        """Each group's sample variance over the curve's, and the degrees of freedom that it is worth; 0 with none."""
+        sampled, chosen = GroupVariances.of(groups, self.centre, self.unit)
+        ratios, df = np.zeros((2, len(chosen)))
+        ratios[chosen], df[chosen] = self._ratios(sampled)
+        return ratios, df
+
     def notes(self, groups: Groups) -> list[Note]:
         """The rows that look like mistakes."""
         assert isinstance(groups, Measurements)
@@ -279,9 +287,10 @@ class MeasurementNoise(NoiseModel):
     def summary(self, groups: Groups) -> dict[str, Any]:
         """What was found; docs/noise.md explains the entries."""
         assert isinstance(groups, Measurements)
-        sampled = GroupVariances.of(groups, self.centre, self.unit)[0]
+        sampled, chosen = GroupVariances.of(groups, self.centre, self.unit)
         low, high = self._row_sd(self.centre + self.unit * np.quantile(sampled.x, [0.1, 0.9]))
         factor, _, outlying = self._moderate(sampled)
+        factor = factor if groups.noise_scale is None else factor * groups.noise_scale[chosen]
         quiet, noisy = np.sqrt(np.quantile(factor, [0.1, 0.9]))
         return {
             "model": "standard errors" if groups.sigma else "rows",
@@ -305,8 +314,11 @@ class MeasurementNoise(NoiseModel):
         return chances
 
     def _moderate(self, sampled: GroupVariances) -> Moderated:
+        return moderate(*self._ratios(sampled), self.prior_df)
+
+    def _ratios(self, sampled: GroupVariances) -> tuple[Array, Array]:
         x, variance, df, weight = sampled.untied(self.squares_floor)
-        return moderate(variance / self.curve(x), self.curve.effective_df(x, weight, df), self.prior_df)
+        return variance / self.curve(x), self.curve.effective_df(x, weight, df)
 
 
 def fit_curve(sampled: GroupVariances, squares_floor: float) -> tuple[VarianceCurve, float]:

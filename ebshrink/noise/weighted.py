@@ -90,9 +90,8 @@ class RowVariance(NamedTuple):
         df = np.divide(spread, mean, out=np.zeros(len(mean)), where=mean > 0)
         squares = np.where(df > 0, groups.scatter / np.where(df > 0, mean, 1), 0.0)
         unit_se = np.sqrt(self.mean_variances(groups))
-        return Measurements(
-            groups.mean, unit_se, groups.size, squares, df, groups.sigma, lowest=groups.lowest, highest=groups.highest
-        )
+        plain = Measurements(groups.mean, unit_se, groups.size, squares, df, groups.sigma)
+        return replace(plain, lowest=groups.lowest, highest=groups.highest, noise_scale=groups.noise_scale)
 
 
 @dataclass(frozen=True)

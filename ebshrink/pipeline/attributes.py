@@ -42,6 +42,12 @@ def group_attributes(
     return replace(groups, covariates=target.given(part) if target and target.missing else None), calendar
 
 
+def labels_of(part: Reduced, factors: tuple[str, ...], calendar: Calendar | None = None) -> Attributes:
+    """The attributes as far as the labels give them."""
+    count = len(part.labels)
+    return group_attributes(part, factors, np.empty((count, 0)), np.ones(count, dtype=bool), calendar)[0]
+
+
 def with_map(groups: Attributes, part: Reduced) -> Attributes:
     """The attributes with their places. The model of the rows does without, since each group has its own level."""
     from ebshrink.terms.map import on_the_globe

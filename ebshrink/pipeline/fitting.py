@@ -26,7 +26,7 @@ from ebshrink.notes import Note
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.search import NotConvergedError
 from ebshrink.numerics.types import Mask
-from ebshrink.pipeline.attributes import group_attributes, with_map
+from ebshrink.pipeline.attributes import group_attributes, labels_of, with_map
 from ebshrink.pipeline.case_mix import LearnedAdjustment, learn_adjustment
 from ebshrink.pipeline.forecast import averaged_over_covariates
 from ebshrink.pipeline.strata import Subtable, describe, split
@@ -43,6 +43,7 @@ from ebshrink.wording.sentence import sentence
 
 if TYPE_CHECKING:
     from ebshrink.models.groups import LearnedStructure
+    from ebshrink.terms.levels import Levels
 
 T = TypeVar("T")
 _NOTABLE = 0.1  # of the noise variance
@@ -158,12 +159,13 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
     """Learn the noise and the target, and then fit the prior."""
     part = subtable.part
     method = METHODS[settings.method]
-    noise = learn_noise(part.groups, part.unadjusted) if learns_noise else textbook_noise(part.groups)
+    covariates = part.roles.columns("covariate", "factor")
+    factors = tuple(name for name in part.levels if name in covariates and method.adaptive)
+    part, noise, noise_levels = _learn_noise(part, factors) if learns_noise else (part, textbook_noise(part.groups), ())
+    subtable = subtable._replace(part=part)
     observed = noise.likelihood(part.groups)
     scale = Scale.choose(part.groups, observed, stabilise=method.needs_normal)
 
-    covariates = part.roles.columns("covariate", "factor")
-    factors = tuple(name for name in part.levels if name in covariates and method.adaptive)
     regressors = [name for name in covariates if name not in factors]
     usable = observed.informative & ~lacking_covariates(part, [] if method.adaptive else regressors)
     target = Target.learn(part, settings.target, regressors, usable)
@@ -177,7 +179,7 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
         _refuse_significant_only(part, observed)
     if settings.tau2:
         settings = replace(settings, tau2=settings.tau2 / scale.unit**2)
-    fitter = _PriorFitter(subtable, settings, noise, observed, scale, factors=factors, usable=usable)
+    fitter = _PriorFitter(subtable, settings, noise, observed, scale, factors, usable, noise_levels)
     fit = fitter.fit(target)
     if not target.missing:
         return fit
@@ -196,6 +198,18 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
     if lacking.any():
         return fitter.fit(target)
     return replace(fit, stratum=replace(fit.stratum, target=target))
+
+
+def _learn_noise(part: Reduced, factors: tuple[str, ...]) -> "tuple[Reduced, NoiseModel, tuple[Levels, ...]]":
+    """The noise, and any terms whose levels differ in it. The groups then carry those levels' scales."""
+    roles, noise = part.roles, learn_noise(part.groups, part.unadjusted)
+    if part.kind != "two-arm" and (roles.within or roles.time or factors or len(roles.group) > 1):
+        from ebshrink.models.level_noise import is_of_rows, learn_noise_levels, with_noise_scales
+
+        if is_of_rows(noise) and (terms := learn_noise_levels(labels := labels_of(part, factors), part.groups, noise)):
+            groups = with_noise_scales(part.groups, labels, terms, noise)
+            return replace(part, groups=groups), learn_noise(groups, part.unadjusted), terms
+    return part, noise, ()
 
 
 def _refuse_significant_only(part: Reduced, observed: Likelihood) -> None:
@@ -231,6 +245,7 @@ class _PriorFitter:
     scale: Scale
     factors: tuple[str, ...]  # the covariates whose levels are shrunk
     usable: Mask  # the groups that have data, and the covariates that the method needs
+    noise_levels: "tuple[Levels, ...]"
 
     @property
     def method(self) -> Method:
@@ -258,7 +273,8 @@ class _PriorFitter:
             result.rule,
             key=key,
             target=target,
-            factors=self.factors if learned else (),
+            factors=self.factors if learned or self.noise_levels else (),
+            noise_levels=self.noise_levels,
             calendar=calendar if learned else None,
             controls="shared" if self.method.adaptive and part.kind == "two-arm" else None,
         )

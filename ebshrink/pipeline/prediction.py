@@ -45,7 +45,7 @@ def read_like(model: FittedModel, data: object, roles: Roles, file_format: FileF
     categorical += tuple(
         {name for stratum in model.strata if stratum.adjustment for name in stratum.adjustment.factors}
     )
-    by_labels = any(stratum.structure and stratum.structure.has_labels for stratum in model.strata)
+    by_labels = any(each.noise_levels or (each.structure and each.structure.has_labels) for each in model.strata)
     if by_labels and len(own_columns(roles)) != len(own_columns(fitted)):
         raise InputError(
             "The model has effects for the labels that it was fitted to, so these data need as many --group columns as "

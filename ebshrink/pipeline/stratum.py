@@ -14,7 +14,7 @@ from ebshrink.likelihoods.two_arm import Contrasts
 from ebshrink.models.controls import ControlFit, Controls
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.types import Array, Mask, Rows
-from ebshrink.pipeline.attributes import group_attributes, sizes, with_map
+from ebshrink.pipeline.attributes import group_attributes, labels_of, sizes, with_map
 from ebshrink.pipeline.case_mix import apply_adjustment
 from ebshrink.pipeline.strata import StratumKey
 from ebshrink.pipeline.target import Target, lacking_covariates
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ebshrink.models.adjustment import Adjustment
     from ebshrink.models.outcomes import JointPrior
     from ebshrink.models.shared_effects import Structure
+    from ebshrink.terms.levels import Levels
 
 Obstacle = Literal["too few groups", "its noise is unknown"]
 
@@ -50,6 +51,7 @@ class Stratum(Estimator):
     adjustment: "Adjustment | None" = None
     structure: "Structure | None" = None
     factors: tuple[str, ...] = ()  # the columns whose levels the structure shrinks
+    noise_levels: "tuple[Levels, ...]" = ()  # whose scales multiply the variance of their groups' rows
     calendar: Calendar | None = None  # of its periods
     untrended_rule: Rule | None = None  # for new groups, where `rule` has a trend in size
     controls: Literal["shared"] | None = None  # whether the luck of a control that new arms share is taken out
@@ -63,6 +65,11 @@ class Stratum(Estimator):
         part = apply_adjustment(self.adjustment, part)
         if isinstance(part.groups, Contrasts) and not self.controls:
             part = replace(part, groups=replace(part.groups, control=None))
+        if self.noise_levels:
+            from ebshrink.models.level_noise import with_noise_scales
+
+            labels = labels_of(part, self.factors, self.calendar)
+            part = replace(part, groups=with_noise_scales(part.groups, labels, self.noise_levels, self.noise))
         observed = self.noise.likelihood(part.groups)
         sample = to_sample(part, observed, self.noise, self.scale, self.target)
         controls = Controls.of(part.groups)

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from ebshrink.likelihoods.base import Likelihood
 from ebshrink.likelihoods.groups import Groups, NoiseModel
+from ebshrink.likelihoods.normal import Measurements
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.likelihoods.scale import Scale
 from ebshrink.methods.james_stein import Unshrunk
@@ -168,6 +169,8 @@ class GroupPosteriors:
 
     def with_groups(self, groups: Groups) -> Self:
         """Other data for the same groups, with their priors held still."""
+        if isinstance(groups, Measurements) and isinstance(self.groups, Measurements):
+            groups = replace(groups, noise_scale=self.groups.noise_scale)
         observed = self.stratum.noise.likelihood(groups)
         sample = replace(self.sample, likelihood=self.stratum.scale.likelihood(groups, observed))
         if self.learned and self.learned.few_rows:

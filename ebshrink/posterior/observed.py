@@ -18,7 +18,7 @@ from ebshrink.likelihoods.student import t_inflation
 from ebshrink.likelihoods.two_arm import Contrasts, TwoArms
 from ebshrink.noise.arms import ArmNoise
 from ebshrink.noise.counts import CountNoise
-from ebshrink.noise.measurements import GroupVariances, MeasurementNoise
+from ebshrink.noise.measurements import MeasurementNoise
 from ebshrink.noise.variances import moderate
 from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.codes import sum_by
@@ -108,16 +108,14 @@ def _noise(groups: GroupPosteriors, scores: Scores, planned: Planned, series: Ro
     slope = np.zeros(len(series))
     assert isinstance(data, Measurements)
     if isinstance(noise, MeasurementNoise) and not isinstance(data, Contrasts) and not data.sigma:
-        past, chosen = GroupVariances.of(data, noise.centre, noise.unit)
         curve = noise.curve
         x = (scores["estimate"] - noise.centre) / noise.unit
         sd = scores["sd"] / noise.unit
         # A group's own multiple of the curve, from the rows of all its periods.
-        df = curve.effective_df(past.x, past.weight, past.df)
-        ratios = past.untied(noise.squares_floor).variance / curve(past.x)
-        squares, total = (sum_by(series[chosen], each, int(series.max()) + 1)[series] for each in (df * ratios, df))
+        ratios, df = noise.variance_ratios(data)
+        squares, total = (sum_by(series, each)[series] for each in (df * ratios, df))
         factor, total, _ = moderate(squares / (total + TINY), total, noise.prior_df)
-        share = factor * t_inflation(total) / planned.size
+        share = factor * t_inflation(total) / planned.size * (1 if data.noise_scale is None else data.noise_scale)
         variance = share * noise.unit**2 * (curve(x - sd) + curve(x + sd)) / 2
         slope = share * noise.unit * curve.slope(x)
     elif noise.sigma and not isinstance(data, Contrasts) and not planned.states_errors:

@@ -13,7 +13,9 @@ import numpy as np
 
 from ebshrink.latent.blocks import Dense
 from ebshrink.latent.prediction import KeptEffects
+from ebshrink.likelihoods.groups import NoiseModel
 from ebshrink.models.adjustment import Adjustment
+from ebshrink.models.level_noise import is_of_rows
 from ebshrink.models.shared_effects import Structure
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.pipeline.attributes import own_columns
@@ -22,6 +24,7 @@ from ebshrink.reduce.roles import Roles
 from ebshrink.stored.migrated_terms import MIGRATED_TERMS
 from ebshrink.stored.record import Record, expect
 from ebshrink.terms.base import Attributes, FittedTerm, Key
+from ebshrink.terms.levels import Levels
 from ebshrink.terms.registry import TERMS
 
 _TYPES = TERMS | MIGRATED_TERMS
@@ -71,10 +74,9 @@ def read_terms(
         timed = roles.time is not None
         expect(bool(calendar) == timed or not structure.has_labels, "the structure does not match the `time` column")
         expect(structure.rule_columns <= coefficients, "the structure does not match the target")
-        keys = len(roles.within) + len(own_columns(roles)) + len(factors) + timed
         terms = (*structure.terms, *(structure.logs.terms if structure.logs else ()))
         expect(family == "normal" or not structure.logs, "only measurements can be amounts")
-        row = _one_row(keys, coefficients, places=np.zeros(1) if timed else None, mix=mix)
+        row = _one_row(_key_count(roles, factors), coefficients, places=np.zeros(1) if timed else None, mix=mix)
         _try_terms(
             terms,
             replace(row, points=None if roles.latitude is None else np.ones((1, 3)), covariates=row.numbers[:, 1:]),
@@ -83,6 +85,20 @@ def read_terms(
         expect(min(calendar.step, calendar.pivot) >= 1, "the calendar is out of range")
         expect(bool(calendar.format) == (calendar.unit != "number"), "the periods' format does not match their unit")
     return adjustment, structure, factors, calendar
+
+
+def read_noise_levels(stratum: Record, noise: NoiseModel, roles: Roles) -> tuple[Levels, ...]:
+    """The terms whose levels differ in their noise."""
+    terms = tuple(_read_fields(Levels, each) for each in stratum.records("noise_levels"))
+    for term in terms:
+        expect(is_of_rows(noise), "only the noise of rows can differ by level")
+        expect(term.scales.size and term.fits(len(term.scales)), "a term's labels do not match its scales")
+        expect(max(term.keys) < _key_count(roles, stratum.texts("factors")), "a term has an unknown column")
+    return terms
+
+
+def _key_count(roles: Roles, factors: tuple[str, ...]) -> int:
+    return len(roles.within) + len(own_columns(roles)) + len(factors) + (roles.time is not None)
 
 
 def read_term(record: Record) -> FittedTerm:

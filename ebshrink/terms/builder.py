@@ -52,7 +52,7 @@ def fitting_order(groups: Attributes) -> Rows:
 
 def group_terms(groups: Attributes, wanted: Wanted) -> tuple[list[Term], list[Note]]:
     """The shrunken terms that the groups share, and notes on those that were dropped."""
-    terms, notes = _learnable(groups, _levels(groups, wanted))
+    terms, notes = _learnable(groups, levels_of(groups, wanted))
     if groups.places is not None:
         longest = int(np.bincount(groups.codes(groups.group)[groups.has_data]).max())
         min_periods = 2 if wanted.penalised else 3  # only a hyperprior can tell a drift from a lasting level in two
@@ -75,8 +75,8 @@ def group_terms(groups: Attributes, wanted: Wanted) -> tuple[list[Term], list[No
     return terms, notes
 
 
-def _levels(groups: Attributes, wanted: Wanted) -> list[Levels]:
-    """Among margins, the parents count as one column."""
+def levels_of(groups: Attributes, wanted: Wanted) -> list[Levels]:
+    """Every term of levels that the labels allow. Among margins, the parents count as one column."""
     path, own, timed = groups.group[: groups.parents], groups.group[groups.parents :], groups.places is not None
     period = len(groups.keys) - 1
     parents = [path[: depth + 1] for depth in path]
