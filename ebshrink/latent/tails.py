@@ -22,7 +22,8 @@ _UNDER_SKEW = 0.25  # what multiplies z² where the noise is skewed
 _SHARE_STEPS = 5
 # How much scales may differ, as 1/df of their prior, and the chance of each. The first is as good as not at all.
 _DISPERSIONS, _CHANCES = np.array([1e-3, 1 / 16, 1 / 8, 1 / 4, 1 / 2]), np.array([4, 1, 1, 1, 1]) / 8
-_SLIGHT_DISPERSION = 0.03  # taken off, so that series that seem alike keep one scale
+_SLIGHT_DISPERSION = 0.03  # taken off, so that variances that seem alike are kept equal
+_LEAST_MEAN_SQUARE = 0.1  # stands in where a score is lower than that of any χ²
 
 
 class Widening(NamedTuple):
@@ -67,15 +68,17 @@ def widening(mean: Array, variance: Array, prior: Array, extra: Array, symmetry:
     return Widening(after, float(np.sqrt(moves.sum() / (np.count_nonzero(after) + _PRIOR_EFFECTS))))
 
 
-def moderated_scales(squares: Array, df: Array) -> Array:
-    """Each series' variance as a multiple of the common one, from its sum of squares on `df` degrees of freedom.
+def moderated_scales(scales: Array, score: Array, df: Array) -> Array:
+    """A step toward each of several variances, as multiples of a common one.
 
-    The scales have a scaled inverse χ² prior (Smyth 2004), whose own degrees of freedom are averaged over.
+    `score` and `df` are twice the score and the information of their logarithms, at the present `scales`. The data are
+    read as a χ² that has those. The prior is a scaled inverse χ² (Smyth 2004), whose own df are averaged over.
     """
+    squares = scales * np.maximum(df + score, _LEAST_MEAN_SQUARE * df)
     prior = 1 / _DISPERSIONS[:, None]
     evidence = gammaln((prior + df) / 2) - gammaln(prior / 2) - df / 2 * np.log(prior / 2)
     evidence -= (prior + df) / 2 * np.log1p(squares / prior)
     chances = normalise(np.log(_CHANCES) + evidence.sum(axis=1))[0]
     dispersion = max(chances @ _DISPERSIONS - _SLIGHT_DISPERSION, 0)
-    scales: Array = (1 + dispersion * squares) / (1 + dispersion * df)
-    return scales
+    moderated: Array = (1 + dispersion * squares) / (1 + dispersion * df)
+    return moderated

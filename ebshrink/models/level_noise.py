@@ -1,4 +1,4 @@
-"""The rows of one parent, category or series may be noisier than those of another.
+"""The rows of one parent, category, period or series may be noisier than those of another.
 
 So each level has a scale, which multiplies the variance of its groups' rows. A group's own factor is then moderated
 toward its levels', and not toward the whole table's. The variance curve is fitted first, so the scales hold only what
@@ -7,21 +7,38 @@ the groups' values do not explain.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ebshrink.latent.tails import moderated_scales
 from ebshrink.likelihoods.groups import EffectiveNoise, Groups, NoiseModel
 from ebshrink.likelihoods.normal import Measurements
+from ebshrink.noise import learn_noise
 from ebshrink.noise.measurements import MeasurementNoise
 from ebshrink.numerics.codes import sum_by
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.terms.base import Attributes
 from ebshrink.terms.builder import Wanted, levels_of
-from ebshrink.terms.levels import Levels, spread_scale
+from ebshrink.terms.levels import SCALED_KINDS, Levels, spread_scale
 
-_KINDS = ("parent", "factor", "column", "period", "lasting")
-_STEPS = 8
+_ROUNDS, _STEPS = 2, 8
+
+
+class _Ratios(NamedTuple):
+    """Each group's sample variance over the curve's, which is F(df, prior_df) times its levels' scale."""
+
+    values: Array
+    df: Array
+    prior_df: float
+
+    @classmethod
+    def of(cls, groups: Groups, noise: NoiseModel) -> "_Ratios":
+        if isinstance(noise, EffectiveNoise):
+            return cls.of(noise.effective(groups), noise.base)
+        assert isinstance(noise, MeasurementNoise)
+        assert isinstance(groups, Measurements)
+        return cls(*noise.variance_ratios(groups), noise.prior_df)
 
 
 def is_of_rows(noise: NoiseModel) -> bool:
@@ -29,50 +46,68 @@ def is_of_rows(noise: NoiseModel) -> bool:
     return isinstance(noise.base if isinstance(noise, EffectiveNoise) else noise, MeasurementNoise)
 
 
-def learn_noise_levels(labels: Attributes, groups: Groups, noise: NoiseModel) -> tuple[Levels, ...]:
-    """The terms whose levels differ in their noise, each given the coarser ones. `variance` is that of a log scale."""
-    ratios, df, prior_df = _variance_ratios(groups, noise)
-    found = []
-    terms = [Levels(x.name, x.kind, x.keys) for x in levels_of(labels, Wanted(margins=True)) if x.kind in _KINDS]
-    for term, codes in sorted(((x, x.codes(labels)[0]) for x in terms), key=lambda each: each[1].max()):
-        scales = _scales(codes, ratios, df, prior_df)
-        if (scales != 1).any():
-            term, _ = replace(term, scales=scales).learned(labels, np.log(scales).var(keepdims=True), scales)
-            found.append(term)
-            ratios = ratios / term.scale_at(labels)
-    return tuple(found)
+def learn_with_levels(
+    labels: Attributes, groups: Groups, unadjusted: Groups | None, noise: NoiseModel
+) -> tuple[Groups, NoiseModel, tuple[Levels, ...]]:
+    """The groups with their scales, the rest of their `noise`, and the terms that have the scales.
+
+    The two are learned by turns, since at first all that the levels differ by is put down to the groups' own factors.
+    """
+    scaled = groups
+    for _ in range(_ROUNDS):
+        terms, inverse_df = _unequal_terms(labels, _Ratios.of(groups, noise))
+        if not terms and scaled is groups:
+            return groups, noise, ()
+        scaled = with_noise_scales(groups, labels, terms, noise)
+        noise = learn_noise(scaled, unadjusted)
+    return scaled, _with_heavier_tails(noise, inverse_df), terms
 
 
 def with_noise_scales(groups: Groups, labels: Attributes, terms: Sequence[Levels], noise: NoiseModel) -> Groups:
     """The groups with their levels' scales. Where a level is new, a group's own rows are all that is known of it."""
     assert isinstance(groups, Measurements)
-    scale = spread_scale(terms, labels)
-    assert scale is not None
-    groups = replace(groups, noise_scale=scale)
-    dispersion = sum(term.design(labels).variance for term in terms) / 2  # as 1/df
-    ratios, df, _ = _variance_ratios(groups, noise)
-    return replace(groups, noise_scale=scale * (1 + dispersion * df * ratios) / (1 + dispersion * df))
+    if (scale := spread_scale(terms, labels)) is None:
+        return groups
+    ratios, df, _ = _Ratios.of(replace(groups, noise_scale=scale), noise)
+    inverse_df = sum(term.design(labels).variance for term in terms) / 2
+    return replace(groups, noise_scale=scale * (1 + inverse_df * df * ratios) / (1 + inverse_df * df))
 
 
-def _variance_ratios(groups: Groups, noise: NoiseModel) -> tuple[Array, Array, float]:
-    if isinstance(noise, EffectiveNoise):
-        groups, noise = noise.effective(groups), noise.base
-    assert isinstance(noise, MeasurementNoise)
-    assert isinstance(groups, Measurements)
-    return *noise.variance_ratios(groups), noise.prior_df
+def _unequal_terms(labels: Attributes, ratios: _Ratios) -> tuple[tuple[Levels, ...], float]:
+    """The terms whose levels differ, each given the coarser ones; and 1/df of a typical group's scale.
+
+    A term's `variance` is that of its log scales. A scale on ν degrees of freedom has a log variance of about 2/ν.
+    """
+    found, inverse_df = [], 0.0
+    terms = [Levels(x.name, x.kind, x.keys) for x in levels_of(labels, Wanted(margins=True)) if x.kind in SCALED_KINDS]
+    for term, codes in sorted(((x, x.codes(labels)[0]) for x in terms), key=lambda each: each[1].max()):
+        scales, df = _scales(codes, ratios)
+        if variance := float(np.log(scales).var()):
+            found.append(replace(term, scales=scales).learned(labels, np.array([variance]), scales)[0])
+            ratios = ratios._replace(values=ratios.values / found[-1].scale_at(labels))
+            inverse_df += float(np.average(1 / (df + 2 / variance)[codes], weights=ratios.df))
+    return tuple(found), inverse_df
 
 
-def _scales(codes: Rows, ratios: Array, df: Array, prior_df: float) -> Array:
-    """By Fisher scoring, where each ratio over its level's scale is F(df, prior_df). No one group can then carry it.
+def _scales(codes: Rows, ratios: _Ratios) -> tuple[Array, Array]:
+    """Each level's, by Fisher scoring, and the degrees of freedom of its data. No one group can carry an F's scale.
 
     A level's groups count as one fewer than they are, since a lone group's variance is its own factor's to explain.
     """
-    count = sum_by(codes, np.sign(df))
-    weight = 1 - 1 / np.maximum(count, 1)
+    values, df, prior_df = ratios
+    weight = 1 - 1 / np.maximum(sum_by(codes, np.sign(df)), 1)
     information = weight * sum_by(codes, df * prior_df / (df + prior_df + 2))  # both are twice those of a log scale
-    scales = np.ones(len(count))
+    scales = np.ones(len(weight))
     for _ in range(_STEPS):
-        own = ratios / scales[codes]
+        own = values / scales[codes]
         score = weight * sum_by(codes, df * prior_df * (own - 1) / (prior_df + df * own))
-        scales = moderated_scales(scales * np.maximum(information + score, information / 10), information)
-    return scales
+        scales = moderated_scales(scales, score, information)
+    return scales, information
+
+
+def _with_heavier_tails(noise: NoiseModel, inverse_df: float) -> NoiseModel:
+    """For the error in the scales, or a level whose noise is put too low would pass for a varied one."""
+    if isinstance(noise, EffectiveNoise):
+        return replace(noise, base=_with_heavier_tails(noise.base, inverse_df))
+    assert isinstance(noise, MeasurementNoise)
+    return replace(noise, prior_df=1 / (1 / noise.prior_df + inverse_df))

@@ -1,4 +1,4 @@
-"""The groups of one parent or category may differ more among themselves than those of another do.
+"""The groups of one parent, category, period or series may differ more among themselves than those of another do.
 
 So each level has a scale, which multiplies the variance of its groups' own parts. The levels' spreads come from one
 prior, under which they may all be equal. That prior and the spreads are averaged over on a grid, as are the tails of
@@ -17,9 +17,8 @@ from ebshrink.numerics.codes import renumbered, sum_by
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import TINY, Array, Rows
-from ebshrink.terms.levels import Levels
+from ebshrink.terms.levels import SCALED_KINDS, Levels
 
-_KINDS = ("parent", "factor", "column")
 _GRID = np.log(2) * np.arange(-6, 8)  # log spreads, about the mixed model's
 _LEAST_CENTRE = 0.05  # of a typical noise variance, so that the grid reaches spreads that the data can show
 # The share of the levels that depart from the common log spread, and the sd of their departures.
@@ -32,9 +31,11 @@ _NEGLIGIBLE = (0.1, 0.4)  # log scales, over which one fades in, so that a table
 
 
 def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
-    """The parents, factors and margins get their `scales`, each given those of the coarser ones before it."""
+    """The terms of levels get their `scales`, each given those of the coarser ones before it."""
     groups, data, terms = shared.groups, sample.likelihood, list(shared.terms)
-    found = [(at, x, *x.codes(groups)) for at, x in enumerate(terms) if isinstance(x, Levels) and x.kind in _KINDS]
+    found = [
+        (at, x, *x.codes(groups)) for at, x in enumerate(terms) if isinstance(x, Levels) and x.kind in SCALED_KINDS
+    ]
     if not found:
         return shared
     base, base_variance = as_prior(data, *shared.left_out(), shared.fit.solution.own)
@@ -50,7 +51,8 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
         present, levels = renumbered(codes[rows])
         log_likelihoods = _log_likelihoods(replace(sample, spread_scale=centre * scales)[rows], levels)
         noisiness = _noisiness(sample[rows], levels, scales[rows])
-        fits = [_log_spreads(log_likelihoods, power * noisiness, _CHANCE_OF_UNEQUAL / len(found)) for power in _POWERS]
+        powers = _POWERS[:1] if term.kind == "lasting" else _POWERS  # one series' noise is too roughly known to follow
+        fits = [_log_spreads(log_likelihoods, power * noisiness, _CHANCE_OF_UNEQUAL / len(found)) for power in powers]
         logs = normalise(np.array([evidence for _, evidence in fits]))[0] @ [means for means, _ in fits]
         logs -= median(logs[levels])
         logs *= np.interp(np.abs(logs), _NEGLIGIBLE, (0, 1))

@@ -204,11 +204,11 @@ def _learn_noise(part: Reduced, factors: tuple[str, ...]) -> "tuple[Reduced, Noi
     """The noise, and any terms whose levels differ in it. The groups then carry those levels' scales."""
     roles, noise = part.roles, learn_noise(part.groups, part.unadjusted)
     if part.kind != "two-arm" and (roles.within or roles.time or factors or len(roles.group) > 1):
-        from ebshrink.models.level_noise import is_of_rows, learn_noise_levels, with_noise_scales
+        from ebshrink.models.level_noise import is_of_rows, learn_with_levels
 
-        if is_of_rows(noise) and (terms := learn_noise_levels(labels := labels_of(part, factors), part.groups, noise)):
-            groups = with_noise_scales(part.groups, labels, terms, noise)
-            return replace(part, groups=groups), learn_noise(groups, part.unadjusted), terms
+        if is_of_rows(noise):
+            groups, noise, terms = learn_with_levels(labels_of(part, factors), part.groups, part.unadjusted, noise)
+            return replace(part, groups=groups), noise, terms
     return part, noise, ()
 
 

@@ -28,7 +28,6 @@ from ebshrink.terms.levels import LabelledTerm
 
 _LIFETIME_POWER = 2.0  # of its hyperprior: a very short drift would pass for own effects, and a long one for a level
 _LONGEST_LIFETIME_STEP = 0.5
-_LEAST_SQUARE = 0.1  # for each degree of freedom, where the score is lower than any χ² has
 _LIKELY_JUMP = (0.02, 0.1)  # a chance that is too small to move a 95% interval, and one that is not
 
 
@@ -182,25 +181,24 @@ class Autoregression(Banded):
         jumps = self.jumps + np.zeros(self.size)
         posterior = innovation[later], uncertainty[later]
         jumps[later], moved = widening(*posterior, steps.variance[later], jumps[later], symmetry)
-        scales = moderated_scales(*self._squares_and_df(parameters, innovation, uncertainty))[self.series]
+        scales = self._next_scales(steps, innovation, uncertainty)
         moved = max(moved, float(np.sqrt(np.mean(np.log(scales / self.scales) ** 2))))
         return replace(self, jumps=jumps, scales=scales), moved
 
-    def _squares_and_df(self, parameters: Array, innovation: Array, uncertainty: Array) -> tuple[Array, Array]:
-        """What each series says of its own scale, as a χ² with the same score and information.
+    def _next_scales(self, steps: _Steps, innovation: Array, uncertainty: Array) -> Array:
+        """A step toward each series' scale.
 
         Its squared innovations add up to Σλz², where the data have taught the share λ of each of its modes. So the
         score of its log scale is Σλ(z² − 1)/2, and the information is Σλ²/2. That is taken to be a random walk's:
         Σλ² is Σλ where all is learned, half that in a long and noisy series, and (Σλ)² where one mode is left.
         """
-        steps = self.steps(parameters)
         of_drift = 1 - self.jumps / steps.variance
         squares = sum_by(self.series, of_drift * innovation**2 / steps.variance)
         learned = np.maximum(sum_by(self.series, of_drift * (1 - uncertainty / steps.variance)), 0)
         a_step = learned / np.bincount(self.series)
         df = learned * (a_step**2 + (1 - a_step**2) * learned / (2 * learned + 1))
         scales = np.broadcast_to(self.scales, self.size)[np.isinf(self.gaps)]
-        return scales * np.maximum(df + squares - learned, _LEAST_SQUARE * df), df
+        return moderated_scales(scales, squares - learned, df)[self.series]
 
     def narrowed(self, share: float) -> Self:
         return replace(self, jumps=share * self.jumps)

@@ -13,6 +13,8 @@ from ebshrink.numerics.codes import combined, first_rows, outer_levels, renumber
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.terms.base import Attributes, Key, Term, check
 
+SCALED_KINDS = ("parent", "factor", "column", "period", "lasting")  # whose levels may differ in spread or in noise
+
 
 @dataclass(frozen=True)
 class LabelledTerm(Term):

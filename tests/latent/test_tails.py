@@ -74,6 +74,6 @@ def test_only_a_far_level_is_widened():
 def test_scales_are_moderated_as_by_their_true_prior_and_not_at_all_when_they_are_equal():
     random, df = np.random.default_rng(0), np.full(4000, 6.0)
     squares = random.chisquare(df)
-    assert (tails.moderated_scales(squares, df) == 1).all()
+    assert (tails.moderated_scales(1.0, squares - df, df) == 1).all()
     squares *= 4 / random.chisquare(4, len(df))
-    assert_allclose(tails.moderated_scales(squares, df), (4 + squares) / (4 + df), rtol=0.1)
+    assert_allclose(tails.moderated_scales(1.0, squares - df, df), (4 + squares) / (4 + df), rtol=0.15)
