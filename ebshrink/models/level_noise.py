@@ -82,7 +82,8 @@ def _unequal_terms(labels: Attributes, ratios: _Ratios) -> tuple[tuple[Levels, .
     terms = [Levels(x.name, x.kind, x.keys) for x in levels_of(labels, Wanted(margins=True)) if x.kind in SCALED_KINDS]
     for term, codes in sorted(((x, x.codes(labels)[0]) for x in terms), key=lambda each: each[1].max()):
         scales, df = _scales(codes, ratios)
-        if variance := float(np.log(scales).var()):
+        if np.ptp(scales):
+            variance = float(np.log(scales).var())
             found.append(replace(term, scales=scales).learned(labels, np.array([variance]), scales)[0])
             ratios = ratios._replace(values=ratios.values / found[-1].scale_at(labels))
             inverse_df += float(np.average(1 / (df + 2 / variance)[codes], weights=ratios.df))
@@ -93,6 +94,7 @@ def _scales(codes: Rows, ratios: _Ratios) -> tuple[Array, Array]:
     """Each level's, by Fisher scoring, and the degrees of freedom of its data. No one group can carry an F's scale.
 
     A level's groups count as one fewer than they are, since a lone group's variance is its own factor's to explain.
+    The groups' mean scale is 1, which then suits a level that has not been seen.
     """
     values, df, prior_df = ratios
     weight = 1 - 1 / np.maximum(sum_by(codes, np.sign(df)), 1)
@@ -102,7 +104,9 @@ def _scales(codes: Rows, ratios: _Ratios) -> tuple[Array, Array]:
         own = values / scales[codes]
         score = weight * sum_by(codes, df * prior_df * (own - 1) / (prior_df + df * own))
         scales = moderated_scales(scales, score, information)
-    return scales, information
+        common = 1 / np.mean(1 / scales)  # the centre of their prior; what all the levels share is no term's
+        values, scales = values / common, scales / common
+    return scales / np.average(scales[codes], weights=df), information
 
 
 def _with_heavier_tails(noise: NoiseModel, inverse_df: float) -> NoiseModel:

@@ -2,7 +2,8 @@
 
 So each level has a scale, which multiplies the variance of its groups' own parts. The levels' spreads come from one
 prior, under which they may all be equal. That prior and the spreads are averaged over on a grid, as are the tails of
-the own parts, since a few far groups would otherwise pass for a varied level.
+the own parts, since a few far groups would otherwise pass for a varied level. A level's spread may also follow its
+noise, as if its units were larger.
 """
 
 from dataclasses import replace
@@ -19,13 +20,13 @@ from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import TINY, Array, Rows
 from ebshrink.terms.levels import SCALED_KINDS, Levels
 
-_GRID = np.log(2) * np.arange(-6, 8)  # log spreads, about the mixed model's
+_STEP = np.log(2)
+_GRID = _STEP * np.arange(-6, 8)  # log spreads, about the mixed model's
 _LEAST_CENTRE = 0.05  # of a typical noise variance, so that the grid reaches spreads that the data can show
 # The share of the levels that depart from the common log spread, and the sd of their departures.
 _DEPARTURES = ((1.0, 0.5), (1.0, 1.0), (1.0, 2.0), (0.3, 2.5), (0.1, 2.5), (0.02, 2.5))
 _CHANCE_OF_UNEQUAL = 0.5  # shared among the terms, so that each of many needs more evidence (Scott and Berger 2010)
 _TAILS, _OUTLIERS = (0.0, 1.0, 2.0), 0.01  # sds of log spread within a level; and a share that may have any spread
-_POWERS = (0.0, 1.0)  # of a level's noise variance, which its spread may follow as if its units were larger
 _MOST_GROUPS = 200  # no level counts for more, so that its posterior is no finer than the grid
 _NEGLIGIBLE = (0.1, 0.4)  # log scales, over which one fades in, so that a table of like levels is left as it is
 
@@ -41,7 +42,8 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
     base, base_variance = as_prior(data, *shared.left_out(), shared.fit.solution.own)
     sample = replace(sample, base=base, base_variance=base_variance)
     noise = min(median(shared.fit.sites.variance), data.link_unit**2)
-    centre = data.spread_at(np.array(median(base[groups.has_data])), np.array(shared.own + _LEAST_CENTRE * noise))
+    centre = shared.own + _LEAST_CENTRE * noise  # of the grid, as a variance on the link scale
+    as_spread = data.spread_at(np.array(median(base[groups.has_data])), np.array(centre))
     scales = np.ones(len(sample))
     for at, term, codes, named in sorted(found, key=lambda each: each[2].max()):
         rows = np.flatnonzero(groups.has_data & named)
@@ -49,11 +51,13 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
             continue
         rows = rows[np.argsort(codes[rows])]
         present, levels = renumbered(codes[rows])
-        log_likelihoods = _log_likelihoods(replace(sample, spread_scale=centre * scales)[rows], levels)
-        noisiness = _noisiness(sample[rows], levels, scales[rows])
-        powers = _POWERS[:1] if term.kind == "lasting" else _POWERS  # one series' noise is too roughly known to follow
-        fits = [_log_spreads(log_likelihoods, power * noisiness, _CHANCE_OF_UNEQUAL / len(found)) for power in powers]
-        logs = normalise(np.array([evidence for _, evidence in fits]))[0] @ [means for means, _ in fits]
+        part = replace(sample, spread_scale=as_spread * scales)[rows]
+        noisiness = _noisiness(part, levels)
+        expected = [0 * noisiness, noisiness]
+        if term.kind == "lasting":  # one series' noise is too roughly known for its spread to follow
+            del expected[1]
+        others = np.exp(sum_by(levels, np.log(part.linked.variance / (centre * scales[rows]))) / np.bincount(levels))
+        logs = _log_spreads(_log_likelihoods(part, levels), others, expected, _CHANCE_OF_UNEQUAL / len(found))
         logs -= median(logs[levels])
         logs *= np.interp(np.abs(logs), _NEGLIGIBLE, (0, 1))
         # Noise that a level's groups share would pass for their spread, as would noise that a factor was cut from.
@@ -87,9 +91,9 @@ def _log_likelihoods(sample: Sample, codes: Rows) -> Array:
     return (sums * weights[:, None]).reshape(len(counts), len(_TAILS), len(_GRID))
 
 
-def _noisiness(sample: Sample, codes: Rows, scales: Array) -> Array:
-    """Each level's log noise variance for a row, beyond what its `scales` allow for, less what chance explains."""
-    logs = np.log(sample.link_noise * np.nan_to_num(sample.size, nan=1.0) / scales)
+def _noisiness(sample: Sample, codes: Rows) -> Array:
+    """Each level's log noise variance for a row, less the mean, any earlier scales, and what chance explains."""
+    logs = np.log(sample.link_noise * np.nan_to_num(sample.size, nan=1.0) / sample.scales)
     counts = np.bincount(codes)
     means = sum_by(codes, logs - logs.mean()) / counts
     chance = np.var(logs - means[codes]) * len(logs) / max(len(logs) - len(counts), 1) / counts
@@ -97,14 +101,31 @@ def _noisiness(sample: Sample, codes: Rows, scales: Array) -> Array:
     return means * real / (real + chance + TINY)
 
 
-def _log_spreads(log_likelihoods: Array, expected: Array, unequal: float) -> tuple[Array, float]:
-    """Each level's posterior mean, averaged over the tails, the common spread and how the levels depart from it.
+def _log_spreads(log_likelihoods: Array, others: Array, expected: list[Array], unequal: float) -> Array:
+    """Each level's, averaged over what may be `expected` of them. They depart from that with the chance `unequal`.
 
-    `unequal` is the prior chance that they do at all, by other than is `expected`. The log evidence comes too.
+    What is averaged is the log of the groups' whole variance, of which `others` is not their own parts'. A noisy level
+    then gets its mean spread, to which its estimates are in proportion, and a precise one its mean log spread.
     """
-    places = np.clip(np.arange(len(_GRID)) + expected[:, None, None] / np.log(2), 0, len(_GRID) - 1)
+    means, log_evidence = [], []
+    for shift in expected:
+        values = np.log1p(np.exp(_GRID + shift[:, None]) / others[:, None])
+        mean, evidence = _posterior_means(_shifted(log_likelihoods, shift), values, unequal)
+        means.append(mean)
+        log_evidence.append(evidence)
+    logs: Array = np.log(others * np.expm1(normalise(np.array(log_evidence))[0] @ means))
+    return logs
+
+
+def _shifted(log_likelihoods: Array, shift: Array) -> Array:
+    """Each level's, at the grid plus its shift."""
+    places = np.clip(np.arange(len(_GRID)) + shift[:, None, None] / _STEP, 0, len(_GRID) - 1)
     below, above = (np.take_along_axis(log_likelihoods, x(places).astype(np.intp), 2) for x in (np.floor, np.ceil))
-    log_likelihoods = below + (above - below) * (places % 1)
+    return below + (above - below) * (places % 1)
+
+
+def _posterior_means(log_likelihoods: Array, values: Array, unequal: float) -> tuple[Array, float]:
+    """Of each level's `values` on the grid, over the tails, the common spread and the departures; and log evidence."""
     equal = np.eye(len(_GRID))
     priors = np.vstack([equal, *((1 - share) * equal + share * _scattered(sd) for share, sd in _DEPARTURES)])
     chances = [1 - unequal, *[unequal / len(_DEPARTURES)] * len(_DEPARTURES)]
@@ -119,10 +140,10 @@ def _log_spreads(log_likelihoods: Array, expected: Array, unequal: float) -> tup
     posterior, log_evidence = normalise(log_posterior.ravel())
 
     def means(rows: slice) -> list[Array]:
-        given_prior = (likelihoods[rows] * _GRID) @ priors.T / (likelihoods[rows] @ priors.T)
+        given_prior = (likelihoods[rows] * values[rows, None]) @ priors.T / (likelihoods[rows] @ priors.T)
         return [given_prior.reshape(-1, width) @ posterior]
 
-    return expected + in_blocks(means, count, width)[0], float(log_evidence)
+    return in_blocks(means, count, width)[0], float(log_evidence)
 
 
 def _scattered(sd: float) -> Array:

@@ -145,3 +145,15 @@ def test_the_order_of_the_rows_and_their_units_do_not_matter():
     other = data.sample(frac=1, random_state=0).assign(value=lambda d: 1e3 * d["value"] + 7, se=1.3e3)
     first, second = (fitted(each, **NESTED, **MEASURED).sort_values("child") for each in (data, other))
     assert second["estimate"].to_numpy() == pytest.approx(1e3 * first["estimate"].to_numpy() + 7, abs=1e-2)
+
+
+def test_a_period_in_which_the_groups_scatter_is_covered():
+    found = []
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        child, period = np.indices((80, 8)).reshape(2, -1)
+        truth = random.normal(random.normal(size=80)[child], np.where(period == 5, 1.0, 0.15))
+        data = pd.DataFrame({"child": child, "period": period, "truth": truth, "value": random.normal(truth, 0.5)})
+        fit = ebshrink.fit(data.assign(se=0.5), group="child", time="period", **MEASURED)
+        found.append(joined(data, fit.table, on=["child", "period"]))
+    assert_covers(pd.concat(found).query("period == 5"))
