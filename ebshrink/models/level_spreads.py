@@ -49,15 +49,17 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
         rows = np.flatnonzero(groups.has_data & named)
         if not rows.size:
             continue
-        rows = rows[np.argsort(codes[rows])]
+        rows = rows[np.argsort(codes[rows], kind="stable")]
         present, levels = renumbered(codes[rows])
         part = replace(sample, spread_scale=as_spread * scales)[rows]
         noisiness = _noisiness(part, levels)
         expected = [0 * noisiness, noisiness]
-        if term.kind == "lasting":  # one series' noise is too roughly known for its spread to follow
-            del expected[1]
+        log_likelihoods = _log_likelihoods(part, levels)
+        if term.kind == "lasting":
+            del expected[1]  # one series' noise is too roughly known for its spread to follow
+            log_likelihoods *= _independent_share(part, levels, shared.own * scales[rows])
         others = np.exp(sum_by(levels, np.log(part.linked.variance / (centre * scales[rows]))) / np.bincount(levels))
-        logs = _log_spreads(_log_likelihoods(part, levels), others, expected, _CHANCE_OF_UNEQUAL / len(found))
+        logs = _log_spreads(log_likelihoods, others, expected, _CHANCE_OF_UNEQUAL / len(found))
         logs -= median(logs[levels])
         logs *= np.interp(np.abs(logs), _NEGLIGIBLE, (0, 1))
         # Noise that a level's groups share would pass for their spread, as would noise that a factor was cut from.
@@ -89,6 +91,13 @@ def _log_likelihoods(sample: Sample, codes: Rows) -> Array:
     counts = np.bincount(codes)
     weights = (1 - 1 / counts) / (1 + counts / _MOST_GROUPS) * (1 + sample.likelihood.symmetry) / 2
     return (sums * weights[:, None]).reshape(len(counts), len(_TAILS), len(_GRID))
+
+
+def _independent_share(sample: Sample, series: Rows, own: Array) -> float:
+    """Neighbouring periods predict each other, so their misses have a correlation ρ, and the squares of those ρ²."""
+    misses = (sample.linked.x - sample.base) / np.sqrt(sample.linked.variance + own)
+    correlation = (misses[1:] * misses[:-1]) @ (np.diff(series) == 0) / (misses @ misses + TINY)
+    return float(1 / (1 + 2 * correlation**2))
 
 
 def _noisiness(sample: Sample, codes: Rows) -> Array:

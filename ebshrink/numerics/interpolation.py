@@ -31,7 +31,7 @@ def interpolate(
         return nothing
     low, high = np.transpose([np.quantile(axis[finite], [_LEFT_OUT, 1 - _LEFT_OUT]) for axis in points])[..., None]
     shapes = ((high - low) / _STEPS).astype(np.intp) + 2 + 2 * _MARGIN
-    affordable = np.flatnonzero(shapes.prod(axis=0, dtype=float) * _POINTS_PER_NODE <= len(finite))
+    affordable = np.flatnonzero(shapes.prod(axis=0, dtype=float) * _POINTS_PER_NODE <= finite.sum())
     if not affordable.size:
         return nothing
     shape, step = tuple(shapes[:, affordable[0]]), _STEPS[affordable[0]]

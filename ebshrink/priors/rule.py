@@ -15,7 +15,7 @@ from ebshrink.likelihoods.sample import Sample
 from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.distributions import FINE, ORDINARY, Distribution, Precision
 from ebshrink.numerics.interpolation import interpolate
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import Array, Mask
 
 _FEWEST_GROUPS = 20_000
 _Z_STEP, _LOG_VARIANCE_STEP = 0.2, 0.3  # the longest that are worth trying
@@ -96,7 +96,6 @@ def suits_table(rule: Rule, sample: Sample) -> bool:
         sample.unplaced is None
         and sample.missing_variance is None
         and sample.confounded_variance is None
-        and sample.spread_scale is None
         and sample.informed is None
     )
     return sample.parameters <= 1 and complete and not np.ptp(np.nan_to_num(sample.size))
@@ -105,15 +104,22 @@ def suits_table(rule: Rule, sample: Sample) -> bool:
 def tabulated(work: Work, rule: Rule, sample: Sample, tolerance: Callable[[Array], Array]) -> list[Array]:
     """As `exactly`, with each group moved to a base of 0. `tolerance` turns columns into their allowed errors."""
     sample = replace(sample, likelihood=replace(sample.normal, x=sample.normal.x - sample.base), base=0 * sample.base)
-    taken, columns = interpolate(
-        lambda at: exactly(work, rule, _groups_at(at, sample)), _coordinates(sample), tolerance
-    )
+    usual = _has_usual_scale(sample)
+    like = sample[usual.argmax(keepdims=True)]
+    points = np.where(usual, _coordinates(sample), np.nan)
+    taken, columns = interpolate(lambda at: exactly(work, rule, _groups_at(at, like)), points, tolerance)
     if not taken.any():
         return exactly(work, rule, sample)
     if (rest := np.flatnonzero(~taken)).size:
         for column, exact in zip(columns, exactly(work, rule, sample[rest]), strict=True):
             column[rest] = exact
     return columns
+
+
+def _has_usual_scale(sample: Sample) -> Mask:
+    """A table holds one scale of the spread. Where only a few levels have their own, most groups share the median."""
+    scales = np.broadcast_to(sample.scales, len(sample))
+    return np.equal(scales, np.quantile(scales, 0.5, method="lower"))
 
 
 def _coordinates(sample: Sample) -> Array:
@@ -124,9 +130,9 @@ def _coordinates(sample: Sample) -> Array:
         return np.vstack([distance / _Z_STEP, np.log(variances) / _LOG_VARIANCE_STEP])
 
 
-def _groups_at(coordinates: Array, sample: Sample) -> Sample:
-    """The inverse of `_coordinates`."""
-    alike = sample[np.zeros(coordinates.shape[1], dtype=np.intp)]
+def _groups_at(coordinates: Array, like: Sample) -> Sample:
+    """The inverse of `_coordinates`, for groups that are otherwise `like` this one."""
+    alike = like[np.zeros(coordinates.shape[1], dtype=np.intp)]
     variance, *of_base = np.exp(coordinates[1:] * _LOG_VARIANCE_STEP)
     x = np.sinh(coordinates[0] * _Z_STEP / _EVEN_WITHIN) * _EVEN_WITHIN * np.sqrt(variance)
     data = replace(alike.normal, x=x, variance=variance)

@@ -157,3 +157,12 @@ def test_a_period_in_which_the_groups_scatter_is_covered():
         fit = ebshrink.fit(data.assign(se=0.5), group="child", time="period", **MEASURED)
         found.append(joined(data, fit.table, on=["child", "period"]))
     assert_covers(pd.concat(found).query("period == 5"))
+
+
+def test_series_that_are_alike_are_shrunk_alike_though_their_neighbouring_misses_go_together():
+    random = np.random.default_rng(0)
+    child, period = np.indices((2000, 12)).reshape(2, -1)
+    truth = 0.5 * random.normal(size=(2000, 12)).cumsum(axis=1).ravel() + random.normal(0, 0.2, len(child))
+    data = pd.DataFrame({"child": child, "period": period, "value": random.normal(truth, 0.2), "se": 0.2})
+    found = ebshrink.fit(data, group="child", time="period", **MEASURED).table
+    assert found.query("period == 3")["shrinkage"].std() < 0.001

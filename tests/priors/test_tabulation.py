@@ -8,26 +8,28 @@ import ebshrink
 from ebshrink.priors import rule
 
 
-def estimates(count, se_range):
+def estimates(count, se_range, first_scale):
     random = np.random.default_rng(0)
     kind, se = random.integers(20, size=count), random.uniform(*se_range, count)
-    truth = 5 + np.where(random.random(count) < 0.7, 0, random.standard_t(3, count)) + kind / 20
+    own = np.where(random.random(count) < 0.7, 0, random.standard_t(3, count))
+    truth = 5 + np.where(kind == 0, first_scale, 1) * own + kind / 20
     frame = pd.DataFrame({"value": random.normal(truth, se), "se": se, "kind": kind, "goal": 5 + kind / 20})
     frame.loc[0, "value"], frame.loc[1, "value"] = np.nan, 500
     return frame
 
 
 @pytest.mark.parametrize(
-    ("count", "se_range", "options"),
+    ("count", "se_range", "first_scale", "options"),
     [
-        (30_000, (0.5, 2), {}),
-        (30_000, (1, 1), {"method": "npmle"}),
-        (30_000, (0.5, 2), {"method": "sparse", "target_column": "goal"}),
-        (80_000, (0.95, 1.05), {"factor": "kind"}),
+        (30_000, (0.5, 2), 1, {}),
+        (30_000, (1, 1), 1, {"method": "npmle"}),
+        (30_000, (0.5, 2), 1, {"method": "sparse", "target_column": "goal"}),
+        (80_000, (0.95, 1.05), 1, {"factor": "kind"}),
+        (80_000, (0.95, 1.05), 3, {"factor": "kind"}),
     ],
 )
-def test_the_table_agrees_with_scoring_each_group(monkeypatch, count, se_range, options):
-    data, shares, interpolate = estimates(count, se_range), [], rule.interpolate
+def test_the_table_agrees_with_scoring_each_group(monkeypatch, count, se_range, first_scale, options):
+    data, shares, interpolate = estimates(count, se_range, first_scale), [], rule.interpolate
 
     def watched(*arguments):
         taken, values = interpolate(*arguments)
