@@ -101,7 +101,7 @@ def check_target(roles: Roles, settings: Settings, neighbours: object = None) ->
 def refuse_unbalanced_adjusters(reduced: Reduced, settings: Settings) -> None:
     """Adjusting is wrong if the test changed a column, and needed if the arms differed all along. They look alike."""
     for note in reduced.notes:
-        if note.code == "arms_unlike_before" and METHODS[settings.method].adaptive:
+        if note.code == "arms_unlike_before" and note.values["is_plain"] and METHODS[settings.method].adaptive:
             raise InputError(
                 f"{sentence(note)} If it is from before the test, name any phases of a ramp as --phase and any "
                 "repeated users as --psu, or use --method eb, which adjusts for it regardless."

@@ -13,7 +13,7 @@ from scipy.special import i0e, pdtrc
 from ebshrink.errors import InputError, suggestion
 from ebshrink.notes import Note
 from ebshrink.numerics.types import Array, Rows
-from ebshrink.reduce.balance import unbalanced
+from ebshrink.reduce.balance import notes_on_balance
 from ebshrink.reduce.experiment import Experiment, control_partners
 from ebshrink.reduce.guessing import command
 from ebshrink.reduce.guessing import is_period as holds_periods
@@ -92,8 +92,8 @@ def _notes(experiment: Experiment, plan: ScanPlan, arms: Aggregates, phases: lis
         yield Note("arms_summed", rows=int(rows[rows > 1].sum()))
     if experiment.unit and not roles.psu:
         yield Note("arms_clustered", column=experiment.unit)
-    if (plan.before or plan.row_factors) and (unlike := unbalanced(experiment, phases, plan.before, plan.row_factors)):
-        yield Note("arms_unlike_before", columns=unlike)
+    if plan.before or plan.row_factors:
+        yield from notes_on_balance(experiment, phases, plan.before, plan.row_factors)
     if alone := int((~np.isin(tests, tests[treated])).sum()):
         yield Note("control_alone", groups=alone)
 

@@ -76,7 +76,7 @@ class ScanPlan:
         if has_design(roles) or (self.user and observations):
             centre = typical_values(samples, numbers, [str(roles.value)])[str(roles.value)]
             contributions = partial(with_powers, contributions, roles, centre)
-        if self.before:
+        if self.before or (self.row_factors and roles.weight):
             centres = typical_values(samples, numbers, [str(roles.value), *self.before])
             contributions = partial(cuped.with_products, contributions, centres)
         keys = [*self.labels, *self.factors, *self.phases, *self.units, *roles.columns("survey_stratum", "psu")]

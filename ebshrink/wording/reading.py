@@ -141,10 +141,12 @@ def arms_clustered(column: str) -> str:
     )
 
 
-def arms_unlike_before(columns: list[str]) -> str:
+def arms_unlike_before(columns: list[str], where: list[str], is_plain: bool) -> str:
+    most = f", most of all in {_quoted([' / '.join(where)])}" if where else ""
+    unless = "" if is_plain else " That may still be chance, if the groups have the same users."
     return (
-        f"The arms differ in {_quoted(columns)} by more than random assignment explains. If the test could have "
-        "changed that, do not adjust for it, since part of the effect would be taken out with it."
+        f"The arms differ in {_quoted(columns)} by more than random assignment explains{most}.{unless} If the test "
+        "could have changed such a column, do not adjust for it, since part of the effect would be taken out with it."
     )
 
 

@@ -30,7 +30,7 @@ def moved(frame, shifts, arm="B"):
 # Chance gives a test's gap in `x` an sd of 0.14. Each of the last three needs its own way of finding it.
 @pytest.mark.parametrize(
     "shifts",
-    [[1.0], [1.2] + [0] * 399, [0.045] * 400, [0.13, -0.13] * 200],
+    [[1.0], [1.2] + [0] * 399, [0.2] * 400, [0.25, -0.25] * 200],
     ids=["alone", "one of many", "all a little", "either way"],
 )
 def test_the_default_refuses_the_changed_column_by_name(shifts):
@@ -38,6 +38,36 @@ def test_the_default_refuses_the_changed_column_by_name(shifts):
     ebshrink.fit(frame, adjust=["age", "x"], **ROLES)
     with pytest.raises(ebshrink.InputError, match="differ in 'x' by more than random"):
         ebshrink.fit(moved(frame, shifts), adjust=["age", "x"], **ROLES)
+
+
+@pytest.mark.parametrize("shifts", [[0.045] * 400, [0.13, -0.13] * 200])
+def test_a_shift_that_shared_users_could_explain_gets_a_note(shifts):
+    fit = ebshrink.fit(moved(users(400), shifts), adjust="x", **ROLES)
+    assert any("if the groups have the same users" in note for note in fit.summary["notes"])
+
+
+def test_the_refusal_names_the_worst_test():
+    with pytest.raises(ebshrink.InputError, match="most of all in '3'"):
+        ebshrink.fit(moved(users(5), [0, 0, 0, 1.2, 0]), adjust="x", **ROLES)
+
+
+@pytest.mark.parametrize(("tests", "weeks"), [(1, 8), (1, 200), (4, 60)])
+def test_luck_that_the_same_users_repeat_is_not_refused(tests, weeks):
+    """The arms differ by about two standard errors, every week."""
+    frame = users(tests)
+    frame = moved(frame.assign(x=frame.x - frame.groupby(["test", "arm"]).x.transform("mean")), [0.28] * tests)
+    noise = np.random.default_rng(1).normal(size=(weeks, len(frame)))
+    frame = pd.concat(frame.assign(week=week, y=frame.x + each) for week, each in enumerate(noise))
+    if tests > 1:  # in different directions, as luck would have it
+        frame["x"] *= (-1) ** frame.test
+    fit = ebshrink.fit(frame, adjust="x", **ROLES | {"group": ["test", "week"]})
+    assert len(fit.table) == tests * weeks
+
+
+def test_weighted_rows_may_have_only_text_to_adjust_for():
+    frame = users(5).assign(plan=lambda rows: np.where(rows.x > 0, "paid", "free"), w=2.0)
+    weighted, plain = (ebshrink.fit(frame, adjust="plan", weight=w, method="raw", **ROLES) for w in ("w", None))
+    assert weighted.table["raw"].to_numpy() == pytest.approx(plain.table["raw"].to_numpy())
 
 
 def test_one_arm_of_several_is_refused_with_several_outcomes_and_by_predict():
@@ -67,7 +97,9 @@ def test_a_named_method_adjusts_regardless_and_says_so():
 def chances(monkeypatch):
     """The p-values, as they are found."""
     found, least = [], balance._least_chance
-    monkeypatch.setattr(balance, "_least_chance", lambda *given: found.append(least(*given)) or found[-1])
+    monkeypatch.setattr(
+        balance, "_least_chance", lambda *given: found.append(least(*given).if_independent) or least(*given)
+    )
     return found
 
 
