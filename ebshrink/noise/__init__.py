@@ -20,6 +20,7 @@ from ebshrink.noise.stated import CorrelatedErrors
 from ebshrink.noise.truncation import TruncatedCounts
 from ebshrink.noise.weighted import WeightedNoise
 from ebshrink.notes import Note
+from ebshrink.numerics.types import Rows
 
 _PLAIN_EVIDENCE = 4.0  # standard errors
 _MATERIAL_EXCESS = 0.03  # in the variance of cube roots: sds that differ by about 30%
@@ -27,16 +28,17 @@ _MATERIAL_DISPERSION = 1.2
 _FEW_DF = 10.0
 
 
-def learn_noise(groups: Groups, unadjusted: Groups | None = None) -> NoiseModel:
+def learn_noise(groups: Groups, unadjusted: Groups | None = None, series: Rows | None = None) -> NoiseModel:
     """The textbook noise where the data say nothing more. Raises UnknownNoiseError where rows cannot tell their σ.
 
     A value at any mix of rows is still a mean of rows, so the `unadjusted` groups give the limits of adjusted ones.
+    Over time, `series` says whose period each group is.
     """
     if isinstance(groups, Contrasts):
         return WidenedNoise.learn(groups, _learn_base)
     if isinstance(groups, Weighted):
         return WeightedNoise.learn(groups, _learn_base)
-    return _learn_base(groups, unadjusted)
+    return _learn_base(groups, unadjusted, series)
 
 
 def textbook_noise(groups: Groups) -> NoiseModel:
@@ -48,12 +50,12 @@ def _is_survey(groups: Groups) -> bool:
     return isinstance(groups, Weighted) and groups.is_survey
 
 
-def _learn_base(groups: Groups, unadjusted: Groups | None = None) -> NoiseModel:
+def _learn_base(groups: Groups, unadjusted: Groups | None = None, series: Rows | None = None) -> NoiseModel:
     if isinstance(groups, TwoArms):
         return ArmNoise.learn(groups)
     if isinstance(groups, Counts):
         between_rows = CountNoise.learn(groups) if groups.scatter_of_rows.df.any() else None
-        return TruncatedCounts.learn(groups, between_rows) or between_rows or TextbookNoise()
+        return TruncatedCounts.learn(groups, between_rows, series) or between_rows or TextbookNoise()
     assert isinstance(groups, Measurements)
     sigma, limits = groups.pooled_sigma(), scale_limits(unadjusted if isinstance(unadjusted, Measurements) else groups)
     if GroupVariances.of(groups)[0].variance.any():

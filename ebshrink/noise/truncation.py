@@ -17,10 +17,11 @@ from ebshrink.likelihoods.groups import Groups, NoiseModel
 from ebshrink.noise.counts import CountNoise, rough_spread
 from ebshrink.noise.variances import representative
 from ebshrink.notes import Note
+from ebshrink.numerics.codes import sum_by
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.search import normal_rule
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import Array, Rows
 
 LARGEST_LEAST = 30  # above it, few rows share any one count
 _MISSED_ROWS = (4.0, 10.0)  # a table has none of these by chance once in 50 times, and once in 20,000
@@ -33,6 +34,7 @@ _RAREST = 1e-6  # expected events; rarer ones would be lost in rounding
 # The first is the commonest, since any table that is tallied from a log of events has it.
 Cause = Literal["truncated", "shifted", "censored"]
 _PRIOR_CHANCES: dict[Cause, float] = {"truncated": 0.7, "shifted": 0.2, "censored": 0.1}
+_ODDS_OF_GAPS = 5.0  # truncation always leaves them in the quiet series, and the other causes seldom
 _IN_DOUBT = (0.03, 0.97)  # beyond these, a chance is taken as 0 or 1
 # The normal prior of the rates' log mean, slope in log size, log variance, and logit of the lognormal part of that.
 _PRIOR_MEANS, _PRIOR_SDS = np.array([[0.0, 0.0, -1.5, 0.0], [3.0, 0.1, 2.0, 2.0]])
@@ -58,18 +60,23 @@ class TruncatedCounts(NoiseModel):
     limits = (-np.inf, np.inf)
 
     @classmethod
-    def learn(cls, groups: Counts, between_rows: CountNoise | None = None) -> Self | None:
-        """None, unless smaller counts are plainly missing."""
+    def learn(cls, groups: Counts, between_rows: CountNoise | None = None, series: Rows | None = None) -> Self | None:
+        """None, unless smaller counts are plainly missing. Over time, each group is a period of one of the `series`."""
         counts, sizes = _known_rows(groups)
         least = float(counts[sizes > 0].min(initial=np.inf))
         if not 1 <= least <= LARGEST_LEAST:
             return None
         has_rows, counts, sizes = sizes.any(axis=1), counts[sizes > 0], sizes[sizes > 0]
         missing = ramp(_missed_rows(counts, sizes, least, groups.trial), *_MISSED_ROWS)
-        if not (plain := missing and missing * ramp(_rise(counts, sizes), *_PLAIN_RISE)):
+        if not missing:
+            return None
+        has_gaps = 0.0 if series is None else ramp(_rise_with_periods(groups, series), *_PLAIN_RISE)
+        if not (plain := missing * max(ramp(_rise(counts, sizes), *_PLAIN_RISE), has_gaps)):
             return None
         groups = groups[has_rows][representative(groups.count[has_rows], groups.size[has_rows])]
-        log_odds = [np.log(odds) + _evidence(cause, groups, least) for cause, odds in _PRIOR_CHANCES.items()]
+        priors = dict(_PRIOR_CHANCES)
+        priors["truncated"] *= _ODDS_OF_GAPS**has_gaps
+        log_odds = [np.log(odds) + _evidence(cause, groups, least) for cause, odds in priors.items()]
         truncated, shifted, censored = (plain * np.interp(normalise(np.array(log_odds))[0], _IN_DOUBT, (0, 1))).tolist()
         noise = cls(least, truncated, shifted=shifted, censored=censored, between_rows=between_rows)
         return noise.with_prior_of(groups)
@@ -207,7 +214,7 @@ def _missed_rows(count: Array, size: Array, least: float, trial: float) -> float
     least, and those that are never below their whole exposure, such as nights for each booking.
     """
     one_more = np.count_nonzero(count == least + 1)
-    if not one_more or ((count >= size).all() and (size % 1 == 0).all()):
+    if not one_more or ((count >= size).all() and (size % 1 == 0).all() and np.ptp(size)):
         return 0.0
     room = np.where(size - least >= _FEWEST_FAILURES, 1 - 1 / (size - least + 1), 0) if trial else 1
     lowest = float(np.sum(room * (count == least)))
@@ -222,6 +229,12 @@ def _rise(count: Array, size: Array) -> float:
     if not (np.ptp(count) and np.ptp(np.log(size))):
         return 0.0
     return float(np.corrcoef(np.log(count), np.log(size))[0, 1] * np.sqrt(len(size)))
+
+
+def _rise_with_periods(groups: Counts, series: Rows) -> float:
+    """The same for the series that are listed in more periods. Quiet ones have the gaps, whatever their sizes."""
+    count, size, periods = (sum_by(series, each) for each in (groups.count, groups.size, np.sign(groups.size)))
+    return _rise(count[count > 0] / size[count > 0], periods[count > 0])
 
 
 def _evidence(cause: Cause, groups: Counts, least: float) -> float:

@@ -28,7 +28,7 @@ from ebshrink.numerics.search import NotConvergedError
 from ebshrink.numerics.types import Mask
 from ebshrink.pipeline.attributes import group_attributes, labels_of, with_map
 from ebshrink.pipeline.case_mix import LearnedAdjustment, learn_adjustment
-from ebshrink.pipeline.forecast import averaged_over_covariates
+from ebshrink.pipeline.forecast import averaged_over_covariates, series_of
 from ebshrink.pipeline.strata import Subtable, describe, split
 from ebshrink.pipeline.stratum import Obstacle, Placement, Stratum, to_sample
 from ebshrink.pipeline.target import Target, lacking_covariates
@@ -202,7 +202,8 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
 
 def _learn_noise(part: Reduced, factors: tuple[str, ...]) -> "tuple[Reduced, NoiseModel, tuple[Levels, ...]]":
     """The noise, and any terms whose levels differ in it. The groups then carry those levels' scales."""
-    roles, noise = part.roles, learn_noise(part.groups, part.unadjusted)
+    roles = part.roles
+    noise = learn_noise(part.groups, part.unadjusted, None if roles.time is None else series_of(part))
     if part.kind != "two-arm" and (roles.within or roles.time or factors or len(roles.group) > 1):
         from ebshrink.models.level_noise import is_of_rows, learn_with_levels
 

@@ -172,3 +172,28 @@ def test_the_comparison_names_no_winner(tmp_path):
     assert "leave out the groups with small counts" in comparison.attrs["notes"][0]
     ebshrink.fit(sellers(count=200).query("orders > 0"), **SHARE).report(tmp_path / "report.html")
     assert "cannot say which method is best" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def months(seed, mean):
+    """Each product's sales in each month, of which the last is to be forecast."""
+    random = np.random.default_rng(seed)
+    product, month = np.indices((150, 13)).reshape(2, -1)
+    truth = mean * random.lognormal(0, 0.6, 150)[product] * random.lognormal(0, 0.15, len(month))
+    return pd.DataFrame({"product": product, "month": month, "truth": truth, "sales": random.poisson(truth), "size": 1})
+
+
+MONTHLY = {"group": "product", "time": "month", "events": "sales", "exposure": "size"}
+
+
+@pytest.mark.parametrize("mean", [0.5, 1.5])
+def test_gaps_in_the_quiet_series_show_that_rows_of_one_size_were_left_out(mean):
+    table = months(0, mean)
+    found = table.merge(ebshrink.fit(table.query("sales > 0 and month < 12"), ahead=1, **MONTHLY).table)
+    for _, rows in found.groupby(found["month"] == 12):
+        assert rows["truth"].between(rows["lower"], rows["upper"]).mean() > 0.9
+    assert ((found["estimate"] - found["truth"]) ** 2).mean() < 0.4 * ((found["raw"] - found["truth"]) ** 2).mean()
+
+
+def test_gaps_that_fall_anywhere_do_not_make_a_floor_look_truncated():
+    table = months(0, 1.0).eval("sales = sales + 1").sample(frac=0.7, random_state=0)
+    assert ebshrink.fit(table, **MONTHLY).summary["noise"] is None
