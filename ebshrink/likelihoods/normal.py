@@ -33,6 +33,7 @@ class Measurements(Groups):
     highest: Array | None = None
     transform: Literal["identity", "log", "log1p"] = "identity"  # that turned the user's values into `mean`
     noise_scale: Array | None = field(default=None, kw_only=True)  # what its levels multiply its rows' variance by
+    scale_doubt: Array | None = field(default=None, kw_only=True)  # 1/df of that scale, where no rows have shown it
 
     @property
     def raw(self) -> Array:

@@ -25,6 +25,7 @@ from ebshrink.terms.base import Attributes, Term
 from ebshrink.terms.curve import Basis, CovariateShapes, Curve
 from ebshrink.terms.interactions import Surface
 from ebshrink.terms.levels import Levels
+from ebshrink.terms.ramp import Ramp
 from ebshrink.terms.regression import Regression
 from ebshrink.terms.size import SizeTrend
 
@@ -86,7 +87,10 @@ def fit_with_covariates(groups: Attributes, terms: list[Term], sites: Sites) -> 
     variances = groups.covariate_strengths * sites.total_variance / max(len(search.shapes), 1)
     terms = [search.with_lines(terms[0], variances), *terms[1:]]
     model = MixedModel(tuple(term.block(groups) for term in terms), own=True)
-    fitted, factors = _with_ceilings(TermsFit(terms, GroupFit.of(model, sites, FOR_ESTIMATES)))
+    fitted = TermsFit(terms, GroupFit.of(model, sites, FOR_ESTIMATES))
+    if start := Ramp.called_for(groups, fitted.fit.solution):
+        fitted = fitted.refitted(groups, [terms[0], start], afresh=True)
+    fitted, factors = _with_ceilings(fitted)
     found = search.shrunken(fitted, [])
     if search.shapes or len(factors) > 1:
         fitted, factors = _with_ceilings(fitted.refitted(groups, found.terms))

@@ -20,7 +20,7 @@ from ebshrink.numerics.codes import sum_by
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.terms.base import Attributes
 from ebshrink.terms.builder import Wanted, levels_of
-from ebshrink.terms.levels import SCALED_KINDS, Levels, spread_scale
+from ebshrink.terms.levels import SCALED_KINDS, Levels, coarsest_first, spread_scale
 
 _ROUNDS, _STEPS = 2, 8
 
@@ -38,7 +38,9 @@ class _Ratios(NamedTuple):
             return cls.of(noise.effective(groups), noise.base)
         assert isinstance(noise, MeasurementNoise)
         assert isinstance(groups, Measurements)
-        return cls(*noise.variance_ratios(groups), noise.prior_df)
+        ratios, df = noise.variance_ratios(groups)
+        # Rows that all agree, as those of a dormant series do, are no sample of their level's noise.
+        return cls(ratios, df if groups.sigma else df * (groups.squares > 0), noise.prior_df)
 
 
 def is_of_rows(noise: NoiseModel) -> bool:
@@ -70,7 +72,8 @@ def with_noise_scales(groups: Groups, labels: Attributes, terms: Sequence[Levels
         return groups
     ratios, df, _ = _Ratios.of(replace(groups, noise_scale=scale), noise)
     inverse_df = sum(term.design(labels).variance for term in terms) / 2
-    return replace(groups, noise_scale=scale * (1 + inverse_df * df * ratios) / (1 + inverse_df * df))
+    scale = scale * (1 + inverse_df * df * ratios) / (1 + inverse_df * df)
+    return replace(groups, noise_scale=scale, scale_doubt=inverse_df * (df == 0))
 
 
 def _unequal_terms(labels: Attributes, ratios: _Ratios) -> tuple[tuple[Levels, ...], float]:
@@ -80,11 +83,13 @@ def _unequal_terms(labels: Attributes, ratios: _Ratios) -> tuple[tuple[Levels, .
     """
     found, inverse_df = [], 0.0
     terms = [Levels(x.name, x.kind, x.keys) for x in levels_of(labels, Wanted(margins=True)) if x.kind in SCALED_KINDS]
-    for term, codes in sorted(((x, x.codes(labels)[0]) for x in terms), key=lambda each: each[1].max()):
+    seen = ratios.df > 0
+    coded = [(term, term.codes(labels)[0]) for term in terms]
+    for term, codes in sorted(coded, key=lambda each: coarsest_first(each[1][seen], np.log1p(ratios.values[seen]))):
         scales, df = _scales(codes, ratios)
-        if np.ptp(scales):
-            variance = float(np.log(scales).var())
-            found.append(replace(term, scales=scales).learned(labels, np.array([variance]), scales)[0])
+        if np.ptp(scales):  # a level that has shown nothing of its noise is left out, and so counts as new
+            variance, shown = float(np.log(scales[df > 0]).var()), replace(labels, has_data=df[codes] > 0)
+            found.append(replace(term, scales=scales).learned(shown, np.array([variance]), scales)[0])
             ratios = ratios._replace(values=ratios.values / found[-1].scale_at(labels))
             inverse_df += float(np.average(1 / (df + 2 / variance)[codes], weights=ratios.df))
     return tuple(found), inverse_df
@@ -100,11 +105,11 @@ def _scales(codes: Rows, ratios: _Ratios) -> tuple[Array, Array]:
     weight = 1 - 1 / np.maximum(sum_by(codes, np.sign(df)), 1)
     information = weight * sum_by(codes, df * prior_df / (df + prior_df + 2))  # both are twice those of a log scale
     scales = np.ones(len(weight))
-    for _ in range(_STEPS):
+    for _ in range(_STEPS if information.any() else 0):
         own = values / scales[codes]
         score = weight * sum_by(codes, df * prior_df * (own - 1) / (prior_df + df * own))
         scales = moderated_scales(scales, score, information)
-        common = 1 / np.mean(1 / scales)  # the centre of their prior; what all the levels share is no term's
+        common = 1 / np.mean(1 / scales[information > 0])  # their prior's centre; what all share is no term's
         values, scales = values / common, scales / common
     return scales / np.average(scales[codes], weights=df), information
 

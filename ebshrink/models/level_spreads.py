@@ -18,7 +18,7 @@ from ebshrink.numerics.codes import renumbered, sum_by
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import TINY, Array, Rows
-from ebshrink.terms.levels import SCALED_KINDS, Levels
+from ebshrink.terms.levels import SCALED_KINDS, ScaledTerm, coarsest_first
 
 _STEP = np.log(2)
 _GRID = _STEP * np.arange(-6, 8)  # log spreads, about the mixed model's
@@ -34,9 +34,11 @@ _NEGLIGIBLE = (0.1, 0.4)  # log scales, over which one fades in, so that a table
 def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
     """The terms of levels get their `scales`, each given those of the coarser ones before it."""
     groups, data, terms = shared.groups, sample.likelihood, list(shared.terms)
-    found = [
-        (at, x, *x.codes(groups)) for at, x in enumerate(terms) if isinstance(x, Levels) and x.kind in SCALED_KINDS
-    ]
+    found = []
+    for at, term in enumerate(terms):
+        if isinstance(term, ScaledTerm) and term.kind in SCALED_KINDS:
+            codes, named = term.codes(groups)
+            found.append((at, term, codes, np.flatnonzero(groups.has_data & named)))
     if not found:
         return shared
     base, base_variance = as_prior(data, *shared.left_out(), shared.fit.solution.own)
@@ -45,8 +47,9 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
     centre = shared.own + _LEAST_CENTRE * noise  # of the grid, as a variance on the link scale
     as_spread = data.spread_at(np.array(median(base[groups.has_data])), np.array(centre))
     scales = np.ones(len(sample))
-    for at, term, codes, named in sorted(found, key=lambda each: each[2].max()):
-        rows = np.flatnonzero(groups.has_data & named)
+    misses = (sample.linked.x - base) / np.sqrt(sample.linked.variance + shared.own)
+    found.sort(key=lambda each: coarsest_first(each[2][each[3]], np.abs(misses[each[3]])))
+    for at, term, codes, rows in found:
         if not rows.size:
             continue
         rows = rows[np.argsort(codes[rows], kind="stable")]
@@ -57,11 +60,11 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
         log_likelihoods = _log_likelihoods(part, levels)
         if term.kind == "lasting":
             del expected[1]  # one series' noise is too roughly known for its spread to follow
-            log_likelihoods *= _independent_share(part, levels, shared.own * scales[rows])
+            log_likelihoods *= _independent_share(misses[rows], levels)
         others = np.exp(sum_by(levels, np.log(part.linked.variance / (centre * scales[rows]))) / np.bincount(levels))
         logs = _log_spreads(log_likelihoods, others, expected, _CHANCE_OF_UNEQUAL / len(found))
         logs -= median(logs[levels])
-        logs *= np.interp(np.abs(logs), _NEGLIGIBLE, (0, 1))
+        logs *= term.trust * np.interp(np.abs(logs), _NEGLIGIBLE, (0, 1))
         # Noise that a level's groups share would pass for their spread, as would noise that a factor was cut from.
         logs *= (1 - shared.fit.fit.sharing) * min(groups.trust[key] if groups.trust else 1 for key in term.keys)
         if logs.any():  # the groups' mean scale is 1, which then suits a level with no name or no data
@@ -93,9 +96,8 @@ def _log_likelihoods(sample: Sample, codes: Rows) -> Array:
     return (sums * weights[:, None]).reshape(len(counts), len(_TAILS), len(_GRID))
 
 
-def _independent_share(sample: Sample, series: Rows, own: Array) -> float:
+def _independent_share(misses: Array, series: Rows) -> float:
     """Neighbouring periods predict each other, so their misses have a correlation ρ, and the squares of those ρ²."""
-    misses = (sample.linked.x - sample.base) / np.sqrt(sample.linked.variance + own)
     correlation = (misses[1:] * misses[:-1]) @ (np.diff(series) == 0) / (misses @ misses + TINY)
     return float(1 / (1 + 2 * correlation**2))
 
@@ -130,7 +132,8 @@ def _shifted(log_likelihoods: Array, shift: Array) -> Array:
     """Each level's, at the grid plus its shift."""
     places = np.clip(np.arange(len(_GRID)) + shift[:, None, None] / _STEP, 0, len(_GRID) - 1)
     below, above = (np.take_along_axis(log_likelihoods, x(places).astype(np.intp), 2) for x in (np.floor, np.ceil))
-    return below + (above - below) * (places % 1)
+    shifted: Array = below + (above - below) * (places % 1)
+    return shifted
 
 
 def _posterior_means(log_likelihoods: Array, values: Array, unequal: float) -> tuple[Array, float]:

@@ -10,6 +10,7 @@ from ebshrink.terms.base import Attributes, Term
 from ebshrink.terms.drift import Drift
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.periods import ParentPeriods
+from ebshrink.terms.ramp import Ramp
 from ebshrink.terms.season import Season
 from ebshrink.terms.trend import Trend
 
@@ -27,6 +28,7 @@ class TimeFindings(NamedTuple):
     season_sd: float | None = None  # of a group's own season
     slope_sd: float | None = None  # among the groups' own slopes
     slope_half_life: float | None = None
+    start: float | None = None  # a late group's first period, less its eventual level
 
 
 def find_over_time(groups: Attributes, terms: list[Term], fit: GroupFit, unit: float) -> TimeFindings:
@@ -47,6 +49,8 @@ def find_over_time(groups: Attributes, terms: list[Term], fit: GroupFit, unit: f
         elif isinstance(term, Trend) and term.keys == groups.group:
             sd, lifetime = term.slopes(*parameters)
             found = found._replace(slope_sd=unit * sd, slope_half_life=float(lifetime * np.log(2)))
+        elif isinstance(term, Ramp) and term.trust > _CLEAR:
+            found = found._replace(start=unit * float(solution.means.blocks[at].sum()))
         elif isinstance(block, StructuralSeries):
             variances = solution.parameters.blocks[at]
             parts = block.decomposed(variances, solution.means.blocks[at])

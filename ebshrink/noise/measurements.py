@@ -239,6 +239,8 @@ class MeasurementNoise(NoiseModel):
             return stated
         x, weight, (factor, df, _) = sampled.x, sampled.weight, self._moderate(sampled)
         precision, slope = weight / (factor * t_inflation(df)), curve.slope(x)
+        if groups.scale_doubt is not None:
+            df = df / (1 + df * groups.scale_doubt[chosen])
         usual = np.minimum(self.average, curve.highest_plausible(x, precision)) / precision
         # The sample variances follow V(x)/(1 + quadratic/weight), which adding V′²/(4·weight) undoes (Morris 1982).
         on_curve = (curve(x) + slope**2 / (4 * weight)) / precision

@@ -91,7 +91,8 @@ class RowVariance(NamedTuple):
         squares = np.where(df > 0, groups.scatter / np.where(df > 0, mean, 1), 0.0)
         unit_se = np.sqrt(self.mean_variances(groups))
         plain = Measurements(groups.mean, unit_se, groups.size, squares, df, groups.sigma)
-        return replace(plain, lowest=groups.lowest, highest=groups.highest, noise_scale=groups.noise_scale)
+        plain = replace(plain, noise_scale=groups.noise_scale, scale_doubt=groups.scale_doubt)
+        return replace(plain, lowest=groups.lowest, highest=groups.highest)
 
 
 @dataclass(frozen=True)

@@ -170,7 +170,7 @@ class GroupPosteriors:
     def with_groups(self, groups: Groups) -> Self:
         """Other data for the same groups, with their priors held still."""
         if isinstance(groups, Measurements) and isinstance(self.groups, Measurements):
-            groups = replace(groups, noise_scale=self.groups.noise_scale)
+            groups = replace(groups, noise_scale=self.groups.noise_scale, scale_doubt=self.groups.scale_doubt)
         observed = self.stratum.noise.likelihood(groups)
         sample = replace(self.sample, likelihood=self.stratum.scale.likelihood(groups, observed))
         if self.learned and self.learned.few_rows:

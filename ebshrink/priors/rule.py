@@ -119,7 +119,8 @@ def tabulated(work: Work, rule: Rule, sample: Sample, tolerance: Callable[[Array
 def _has_usual_scale(sample: Sample) -> Mask:
     """A table holds one scale of the spread. Where only a few levels have their own, most groups share the median."""
     scales = np.broadcast_to(sample.scales, len(sample))
-    return np.equal(scales, np.quantile(scales, 0.5, method="lower"))
+    usual: Mask = scales == np.quantile(scales, 0.5, method="lower")
+    return usual
 
 
 def _coordinates(sample: Sample) -> Array:

@@ -35,7 +35,7 @@ def notes_on_balance(experiment: Experiment, phases: list[str], numbers: list[st
     weight, square = sums["weight"], sums[f"{again}weight"]
     share = sum_by(arm, weight) / sum_by(test[arm], weight)[test]
 
-    sets = min((parts.codes([name]).max() + 1 for name in experiment.test), default=1)  # a label may name one test
+    sets = min((int(parts.codes([name]).max()) + 1 for name in experiment.test), default=1)
 
     def chance(phase: Rows, total: Array, first: Array, second: Array, tested: Mask) -> _Imbalance:
         """From a column's weighted `total`, and its `first` and `second` powers under the weights' `square`."""
@@ -58,9 +58,9 @@ def notes_on_balance(experiment: Experiment, phases: list[str], numbers: list[st
         phase, level = parts.codes([*experiment.test, *(x for x in phases if x != name)]), parts.codes([name])
         for has in (level == each for each in np.argsort(-sum_by(level, weight))[:_COMMONEST]):
             chances[name].append(chance(phase, has * weight, has * square, has * square, share > 0))
-    level = SIGNIFICANCE_LEVEL / len(chances)
-    found = {name: [x for x in each if x.if_independent < level] for name, each in chances.items()}
-    plain = {name: [x for x in each if x.chance < level] for name, each in found.items()}
+    bar = SIGNIFICANCE_LEVEL / len(chances)
+    found = {name: [x for x in each if x.if_independent < bar] for name, each in chances.items()}
+    plain = {name: [x for x in each if x.chance < bar] for name, each in found.items()}
     found = plain if (is_plain := any(plain.values())) else found
     if not (columns := [name for name, each in found.items() if each]):
         return []
@@ -75,8 +75,8 @@ def _least_chance(gaps: Array, squares: Array, share: Array, test: Rows, is_cont
     The variance of an arm's total gap is the greater of the pooled one and Welch's. With a long tail and an uneven
     split, the first is too small where the lesser arm drew a far unit, and the second where it drew none.
 
-    Tests may share their users. They are taken for no more than so many independent `sets`, and for fewer if their gaps
-    are more alike than independent ones would be.
+    Tests may share their users. So they count as no more than the `sets` that any one label column names, and as fewer
+    if their gaps are more alike than independent ones would be.
     """
     whole = sum_by(test, squares)[test]
     pooled = share * (1 - share) * whole

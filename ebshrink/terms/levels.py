@@ -1,5 +1,6 @@
 """An effect for each level of some labels, all from one normal prior: parents, margins, factors, raters, clusters."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,11 +10,12 @@ import numpy as np
 
 from ebshrink.latent.blocks import Indexed
 from ebshrink.latent.prediction import NewRows
-from ebshrink.numerics.codes import combined, first_rows, outer_levels, renumbered
+from ebshrink.numerics.codes import combined, first_rows, outer_levels, renumbered, sum_by
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.terms.base import Attributes, Key, Term, check
 
-SCALED_KINDS = ("parent", "factor", "column", "period", "lasting")  # whose levels may differ in spread or in noise
+# Their levels may differ in spread or in noise.
+SCALED_KINDS = ("parent", "factor", "column", "period", "lasting", "ramp")
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,27 @@ class LabelledTerm(Term):
 
 
 @dataclass(frozen=True)
-class Levels(LabelledTerm):
+class ScaledTerm(LabelledTerm):
+    """A term that sorts the rows into levels, whose groups may be more varied in one than in another."""
+
+    # Of the variance of each level's groups' own parts. There are none where the levels are alike in that.
+    scales: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
+    trust: float = field(default=1.0, kw_only=True, metadata={"stored": False})  # from 0 to 1, in any such difference
+
+    @abstractmethod
+    def codes(self, rows: Attributes) -> tuple[Rows, Mask]:
+        """Each row's level, and whether that has a name."""
+
+    def scale_at(self, rows: Attributes) -> Array:
+        """Each row's scale."""
+        return self.scales[self.codes(rows)[0]]
+
+
+@dataclass(frozen=True)
+class Levels(ScaledTerm):
     """Q is the identity over the variance. A level that has not been seen gets the prior."""
 
     ceiling: float = field(default=np.inf, metadata={"stored": False})  # on the variance
-    # Of the variance of each level's groups' own parts. There are none where the levels are alike in that.
-    scales: Array = field(default_factory=lambda: np.zeros(0), kw_only=True)
 
     def fits(self, effects: int) -> bool:
         return super().fits(effects) and len(self.scales) in (0, effects) and bool((self.scales > 0).all())
@@ -78,9 +95,9 @@ class Levels(LabelledTerm):
         return replace(term, scales=self.scales[kept]) if self.scales.size else term, kept
 
     def scale_at(self, rows: Attributes) -> Array:
-        """Each row's scale, which is 1 for an unseen level. A term that is not yet `learned` takes its fitted rows."""
+        """An unseen level's is 1. A term that is not yet `learned` takes its fitted rows."""
         if not self.labels:
-            return self.scales[self.codes(rows)[0]]
+            return super().scale_at(rows)
         places, known = self._find(rows)
         return np.where(known, self.scales[places], 1.0)
 
@@ -91,15 +108,21 @@ class Levels(LabelledTerm):
         return codes[first], first
 
     def codes(self, rows: Attributes) -> tuple[Rows, Mask]:
-        """Each row's level, and whether that has a name."""
         if self.kind in ("parent", "factor"):
             return codes_with_missing_apart(rows, self.keys)
         return rows.codes(self.keys), np.ones(len(rows), dtype=bool)
 
 
+def coarsest_first(codes: Rows, sizes: Array) -> tuple[int, float]:
+    """A key to sort terms by. Of two with as many levels, the first is that whose rows' `sizes` differ the more."""
+    levels = renumbered(codes)[1]
+    counts = np.bincount(levels)
+    return len(counts), -float(np.sum(sum_by(levels, sizes) ** 2 / counts))
+
+
 def spread_scale(terms: Iterable[Term], rows: Attributes) -> Array | None:
     """The product of the terms' scales at these rows, if any has them."""
-    scales = [term.scale_at(rows) for term in terms if isinstance(term, Levels) and term.scales.size]
+    scales = [term.scale_at(rows) for term in terms if isinstance(term, ScaledTerm) and term.scales.size]
     return np.prod(scales, axis=0) if scales else None
 
 

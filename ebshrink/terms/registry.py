@@ -12,6 +12,7 @@ from ebshrink.terms.map import Map
 from ebshrink.terms.mundlak import MundlakMeans
 from ebshrink.terms.neighbours import Neighbours
 from ebshrink.terms.periods import ParentPeriods, Periods
+from ebshrink.terms.ramp import Ramp
 from ebshrink.terms.regression import Regression
 from ebshrink.terms.season import Season
 from ebshrink.terms.shared_path import SharedPath
@@ -29,6 +30,7 @@ TERMS: dict[str, type[Term]] = {
     "season": Season,
     "parent periods": ParentPeriods,
     "drift": Drift,
+    "ramp": Ramp,
     "per control": PerControl,
     "map": Map,
     "neighbours": Neighbours,

@@ -95,6 +95,10 @@ def _trend_and_season(structure: dict[str, Any]) -> list[str]:
             f"A group's own slope is typically {amount(sd)} a {period}, up or down, and half of it fades "
             f"{_within(structure['slope_half_life'], period)}."
         )
+    if start := structure["start"]:
+        first, later = f"its first {period}", "its eventual level"
+        higher, lower = (later, first) if start < 0 else (first, later)
+        sentences.append(f"For a group that begins late, {higher} is {amount(abs(start))} above {lower}.")
     return sentences
 
 

@@ -110,3 +110,38 @@ def test_the_order_of_the_rows_and_their_units_do_not_matter():
     other = data.sample(frac=1, random_state=0).assign(value=lambda d: 1e3 * d["value"] + 7)
     first, second = (ebshrink.fit(each, **NESTED).table.sort_values("child") for each in (data, other))
     assert second["estimate"].to_numpy() == pytest.approx(1e3 * first["estimate"].to_numpy() + 7, abs=1e-2)
+
+
+def panel(seed, series=20, periods=8):
+    """Both the series and the periods differ in their noise."""
+    random = np.random.default_rng(seed)
+    child, period, _ = np.indices((series, periods, 4)).reshape(3, -1)
+    sd = random.lognormal(0, 0.6, periods)[period] * random.lognormal(0, 0.5, series)[child]
+    truth = random.normal(random.normal(size=(series, 1)), 0.4, (series, periods))[child, period]
+    return pd.DataFrame({"child": child, "period": period, "truth": truth, "value": random.normal(truth, sd)})
+
+
+def test_the_past_does_not_depend_on_how_far_ahead_the_forecast_goes():
+    plain, longer = (ebshrink.fit(panel(1), **ROWS, time="period", ahead=ahead).table for ahead in (0, 24))
+    assert longer.query("period < 8")["estimate"].to_numpy() == pytest.approx(plain["estimate"].to_numpy(), abs=1e-6)
+
+
+def test_the_order_of_two_columns_with_as_many_levels_does_not_matter():
+    orders = (["child", "period"], ["period", "child"])
+    one, other = (ebshrink.fit(panel(0, 10, 10), group=order, value="value").table for order in orders)
+    assert np.abs(one.merge(other, on=orders[0]).eval("(estimate_x - estimate_y) / sd_x")).max() < 1e-3
+
+
+def test_a_level_with_one_row_a_group_is_not_taken_for_a_quiet_one():
+    data = table(0, noise=8.0)
+    data = data[(data["level"] != 1) | ~data.duplicated("child")]
+    found = with_truth(data, ebshrink.fit(data, **NESTED).table)
+    variances = (found["raw_se"] ** 2 * found["n"]).groupby(found["level"]).median()
+    assert 2 * variances[2] < variances[1] < variances[0]
+
+
+def test_a_level_whose_rows_are_all_zero_leaves_the_others_covered():
+    dormant = (table(seed, noise=1.0) for seed in range(4))
+    dormant = [data.assign(value=data["value"].where(data["level"] > 0, 0)) for data in dormant]
+    rows = pd.concat(with_truth(data, ebshrink.fit(data, **NESTED).table) for data in dormant).query("level > 0")
+    assert rows["truth"].between(rows["lower"], rows["upper"]).mean() > 0.95 - 3 * np.sqrt(0.95 * 0.05 / len(rows))

@@ -27,6 +27,7 @@ from ebshrink.terms.map import Map, on_the_globe
 from ebshrink.terms.mundlak import MundlakMeans
 from ebshrink.terms.neighbours import Neighbours
 from ebshrink.terms.periods import ParentPeriods, Periods
+from ebshrink.terms.ramp import Ramp
 from ebshrink.terms.registry import TERMS
 from ebshrink.terms.regression import Regression
 from ebshrink.terms.season import Season
@@ -85,6 +86,16 @@ CASES = {
     ],
     "parent periods": [ParentPeriods("parent/t", "pair", (PARENT, PERIOD))],
     "drift": [Levels("unit", "lasting", (PARENT, UNIT)), Drift("drift", "drift", (PARENT, UNIT))],
+    "ramp": [
+        Ramp(
+            "start",
+            "ramp",
+            (UNIT,),
+            (tuple(map(str, range(12))),),
+            starts=FITTED.places[::5],
+            chances=np.arange(12) / 11,
+        )
+    ],
     "map": [Levels("unit", "lasting", (PARENT, UNIT)), Drift("drift", "drift", (PARENT, UNIT)), Map("map", "map")],
     "neighbours": [Neighbours.over(FITTED, RING)],
     "size trend": [SizeTrend.over(FITTED)],
