@@ -49,15 +49,16 @@ def is_of_rows(noise: NoiseModel) -> bool:
 
 
 def learn_with_levels(
-    labels: Attributes, groups: Groups, unadjusted: Groups | None, noise: NoiseModel
+    labels: Attributes, groups: Groups, unadjusted: Groups | None, noise: NoiseModel, *, margins: bool
 ) -> tuple[Groups, NoiseModel, tuple[Levels, ...]]:
     """The groups with their scales, the rest of their `noise`, and the terms that have the scales.
 
     The two are learned by turns, since at first all that the levels differ by is put down to the groups' own factors.
     """
-    scaled = groups
+    levels = (x for x in levels_of(labels, Wanted(margins=margins)) if x.kind in SCALED_KINDS)
+    candidates, scaled = [Levels(x.name, x.kind, x.keys) for x in levels], groups
     for _ in range(_ROUNDS):
-        terms, inverse_df = _unequal_terms(labels, _Ratios.of(groups, noise))
+        terms, inverse_df = _unequal_terms(candidates, labels, _Ratios.of(groups, noise))
         if not terms and scaled is groups:
             return groups, noise, ()
         scaled = with_noise_scales(groups, labels, terms, noise)
@@ -76,13 +77,12 @@ def with_noise_scales(groups: Groups, labels: Attributes, terms: Sequence[Levels
     return replace(groups, noise_scale=scale, scale_doubt=inverse_df * (df == 0))
 
 
-def _unequal_terms(labels: Attributes, ratios: _Ratios) -> tuple[tuple[Levels, ...], float]:
+def _unequal_terms(terms: list[Levels], labels: Attributes, ratios: _Ratios) -> tuple[tuple[Levels, ...], float]:
     """The terms whose levels differ, each given the coarser ones; and 1/df of a typical group's scale.
 
     A term's `variance` is that of its log scales. A scale on ν degrees of freedom has a log variance of about 2/ν.
     """
     found, inverse_df = [], 0.0
-    terms = [Levels(x.name, x.kind, x.keys) for x in levels_of(labels, Wanted(margins=True)) if x.kind in SCALED_KINDS]
     seen = ratios.df > 0
     coded = [(term, term.codes(labels)[0]) for term in terms]
     for term, codes in sorted(coded, key=lambda each: coarsest_first(each[1][seen], np.log1p(ratios.values[seen]))):

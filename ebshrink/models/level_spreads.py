@@ -14,7 +14,7 @@ from ebshrink.latent.groups import as_prior
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.models.shared_effects import SharedEffects
 from ebshrink.numerics.blocks import in_blocks
-from ebshrink.numerics.codes import renumbered, sum_by
+from ebshrink.numerics.codes import first_rows, renumbered, sum_by
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import TINY, Array, Rows
@@ -28,7 +28,7 @@ _DEPARTURES = ((1.0, 0.5), (1.0, 1.0), (1.0, 2.0), (0.3, 2.5), (0.1, 2.5), (0.02
 _CHANCE_OF_UNEQUAL = 0.5  # shared among the terms, so that each of many needs more evidence (Scott and Berger 2010)
 _TAILS, _OUTLIERS = (0.0, 1.0, 2.0), 0.01  # sds of log spread within a level; and a share that may have any spread
 _MOST_GROUPS = 200  # no level counts for more, so that its posterior is no finer than the grid
-_NEGLIGIBLE = (0.1, 0.4)  # log scales, over which one fades in, so that a table of like levels is left as it is
+_NEGLIGIBLE = (0.2, 0.6)  # log scales, over which one fades in, so that a table of like levels is left as it is
 
 
 def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
@@ -55,12 +55,11 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
         rows = rows[np.argsort(codes[rows], kind="stable")]
         present, levels = renumbered(codes[rows])
         part = replace(sample, spread_scale=as_spread * scales)[rows]
-        noisiness = _noisiness(part, levels)
-        expected = [0 * noisiness, noisiness]
-        log_likelihoods = _log_likelihoods(part, levels)
-        if term.kind == "lasting":
-            del expected[1]  # one series' noise is too roughly known for its spread to follow
+        log_likelihoods, expected = _log_likelihoods(part, levels), [np.zeros(len(present))]
+        if term.kind == "lasting":  # one series' noise is too roughly known for its spread to follow
             log_likelihoods *= _independent_share(misses[rows], levels)
+        elif data.identity_link:  # counts have no units
+            expected.append(_noisiness(part, levels))
         others = np.exp(sum_by(levels, np.log(part.linked.variance / (centre * scales[rows]))) / np.bincount(levels))
         logs = _log_spreads(log_likelihoods, others, expected, _CHANCE_OF_UNEQUAL / len(found))
         logs -= median(logs[levels])
@@ -93,6 +92,9 @@ def _log_likelihoods(sample: Sample, codes: Rows) -> Array:
     # One group of each level goes to place it. Skewed noise can fake a spread, and so counts for half.
     counts = np.bincount(codes)
     weights = (1 - 1 / counts) / (1 + counts / _MOST_GROUPS) * (1 + sample.likelihood.symmetry) / 2
+    # Groups that all have one value, such as no events, cannot tell their spread from their level.
+    raw = sample.likelihood.unshrunk()[0]
+    weights *= sum_by(codes, np.abs(raw - raw[first_rows(codes)][codes])) > 0
     return (sums * weights[:, None]).reshape(len(counts), len(_TAILS), len(_GRID))
 
 

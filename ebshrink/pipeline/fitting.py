@@ -161,7 +161,9 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
     method = METHODS[settings.method]
     covariates = part.roles.columns("covariate", "factor")
     factors = tuple(name for name in part.levels if name in covariates and method.adaptive)
-    part, noise, noise_levels = _learn_noise(part, factors) if learns_noise else (part, textbook_noise(part.groups), ())
+    part, noise, noise_levels = (
+        _learn_noise(part, factors, settings) if learns_noise else (part, textbook_noise(part.groups), ())
+    )
     subtable = subtable._replace(part=part)
     observed = noise.likelihood(part.groups)
     scale = Scale.choose(part.groups, observed, stabilise=method.needs_normal)
@@ -200,15 +202,23 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
     return replace(fit, stratum=replace(fit.stratum, target=target))
 
 
-def _learn_noise(part: Reduced, factors: tuple[str, ...]) -> "tuple[Reduced, NoiseModel, tuple[Levels, ...]]":
+def _has_margins(roles: Roles, settings: Settings) -> bool:
+    """Whether groups borrow along each of their columns. A named target asks for none of that."""
+    return len(roles.group) > 1 and settings.target is None and roles.target_column is None
+
+
+def _learn_noise(
+    part: Reduced, factors: tuple[str, ...], settings: Settings
+) -> "tuple[Reduced, NoiseModel, tuple[Levels, ...]]":
     """The noise, and any terms whose levels differ in it. The groups then carry those levels' scales."""
-    roles = part.roles
+    roles, margins = part.roles, _has_margins(part.roles, settings)
     noise = learn_noise(part.groups, part.unadjusted, None if roles.time is None else series_of(part))
-    if part.kind != "two-arm" and (roles.within or roles.time or factors or len(roles.group) > 1):
+    if part.kind != "two-arm" and (roles.within or roles.time or factors or margins):
         from ebshrink.models.level_noise import is_of_rows, learn_with_levels
 
         if is_of_rows(noise):
-            groups, noise, terms = learn_with_levels(labels_of(part, factors), part.groups, part.unadjusted, noise)
+            labels = labels_of(part, factors)
+            groups, noise, terms = learn_with_levels(labels, part.groups, part.unadjusted, noise, margins=margins)
             return replace(part, groups=groups), noise, terms
     return part, noise, ()
 
@@ -297,7 +307,7 @@ class _PriorFitter:
         """The effects that the groups share, if any; the calendar of their periods; and notes on dropped terms."""
         part, method, settings = self.subtable.part, self.method, self.settings
         roles = part.roles
-        margins = method.adaptive and len(roles.group) > 1 and settings.target is None and roles.target_column is None
+        margins = method.adaptive and _has_margins(roles, settings)
         controls = Controls.of(part.groups) if method.adaptive else None
         has_mix = method.adaptive and part.mix is not None
         has_named_terms = roles.within or roles.time is not None or self.factors or part.has_map

@@ -75,7 +75,7 @@ def test_risk_is_centred_on_the_actual_error_and_its_se_gives_the_size_of_the_mi
     truth, n = random.beta(3, 6, count), random.integers(3, 12, count).astype(float)
     frame = pd.DataFrame({"x": truth, "se": 1.0, "truth": truth})
     reduced = ebshrink.fit(frame, value="x", se="se", method="raw").reduced
-    reduced = replace(reduced, roles=replace(reduced.roles, truth="truth"), numbers=frame[["truth"]])
+    reduced = replace(reduced, roles=replace(reduced.roles, truth="truth"), numbers={"truth": truth})
     tables = [
         compare_methods(replace(reduced, groups=draw(random, truth, n)), Settings(seed=seed)) for seed in range(repeats)
     ]

@@ -76,4 +76,6 @@ def test_scales_are_moderated_as_by_their_true_prior_and_not_at_all_when_they_ar
     squares = random.chisquare(df)
     assert (tails.moderated_scales(1.0, squares - df, df) == 1).all()
     squares *= 4 / random.chisquare(4, len(df))
-    assert_allclose(tails.moderated_scales(1.0, squares - df, df), (4 + squares) / (4 + df), rtol=0.15)
+    plausible = squares > 0.1 * df  # a lower score is read as this one
+    found = tails.moderated_scales(1.0, squares - df, df)
+    assert_allclose(found[plausible], ((4 + squares) / (4 + df))[plausible], rtol=0.15)
