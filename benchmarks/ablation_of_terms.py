@@ -32,7 +32,7 @@ from ebshrink.models import (
 )
 from ebshrink.numerics import graphs
 from ebshrink.priors import relevance
-from ebshrink.terms import builder, curve, drift, periods, size, slope_noise, usual_size
+from ebshrink.terms import builder, curve, drift, periods, ramp, size, slope_noise, usual_size
 
 DRAWS = 30
 
@@ -171,6 +171,13 @@ def small_groups_stay_weak(random):
     cells, each = _grid(group=150, period=3), np.ceil(random.lognormal(1, 1, 150)).astype(int).repeat(3)
     truth = random.normal(0, 0.2, 150)[cells["group"]] + 0.4 * np.log(each)
     return _rows(random, cells.assign(truth=truth), each, time="period", ahead=1)
+
+
+def late_openings(random):
+    cells, opening = _grid(group=60, period=12), random.integers(-12, 12, 60)
+    age = cells["period"] - opening[cells["group"]]
+    truth = random.normal(0, 0.5, 60)[cells["group"]] - 1.5 * (age <= cells["period"]) * np.exp(-age / 1.5)
+    return _rows(random, cells.assign(truth=truth)[age >= 0], 4, time="period")
 
 
 def mostly_zero(random):
@@ -320,6 +327,7 @@ ABLATIONS = {
     "heavy tails on seasons and slopes": (varying, "_TAIL_DF", 1e9, one_strong_season),
     "a drift may fade more slowly": (Solution, "likely_change", lambda *_: (0.0, 0.0), moving_apart),
     "each series' own scale": (tails, "_SLIGHT_DISPERSION", 1, unequal_volatility),
+    "the ramp of late groups": (ramp, "_FEWEST_NEW", np.inf, late_openings),
     "jumps to come": (drift, "_LIKELY_JUMP", (1e9, 2e9), jumps_to_come),
     "caution over a shared trend": (structural_forecast, "_CAUTION", 1.0, shared_wandering),
     "a far last period": (structural_forecast, "_FAR_LAST", 1e-100, partial_last_period),

@@ -3,6 +3,7 @@
 The named methods assume the textbook noise instead, and `contradictions` notes where the data plainly reject that.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,17 +29,17 @@ _MATERIAL_DISPERSION = 1.2
 _FEW_DF = 10.0
 
 
-def learn_noise(groups: Groups, unadjusted: Groups | None = None, series: Rows | None = None) -> NoiseModel:
+def learn_noise(groups: Groups, unadjusted: Groups | None = None, lines: Sequence[Rows] = ()) -> NoiseModel:
     """The textbook noise where the data say nothing more. Raises UnknownNoiseError where rows cannot tell their σ.
 
     A value at any mix of rows is still a mean of rows, so the `unadjusted` groups give the limits of adjusted ones.
-    Over time, `series` says whose period each group is.
+    Where the groups are cells of a grid, `lines` number its series, or the labels of each of its columns.
     """
     if isinstance(groups, Contrasts):
         return WidenedNoise.learn(groups, _learn_base)
     if isinstance(groups, Weighted):
         return WeightedNoise.learn(groups, _learn_base)
-    return _learn_base(groups, unadjusted, series)
+    return _learn_base(groups, unadjusted, lines)
 
 
 def textbook_noise(groups: Groups) -> NoiseModel:
@@ -50,12 +51,12 @@ def _is_survey(groups: Groups) -> bool:
     return isinstance(groups, Weighted) and groups.is_survey
 
 
-def _learn_base(groups: Groups, unadjusted: Groups | None = None, series: Rows | None = None) -> NoiseModel:
+def _learn_base(groups: Groups, unadjusted: Groups | None = None, lines: Sequence[Rows] = ()) -> NoiseModel:
     if isinstance(groups, TwoArms):
         return ArmNoise.learn(groups)
     if isinstance(groups, Counts):
         between_rows = CountNoise.learn(groups) if groups.scatter_of_rows.df.any() else None
-        return TruncatedCounts.learn(groups, between_rows, series) or between_rows or TextbookNoise()
+        return TruncatedCounts.learn(groups, between_rows, lines) or between_rows or TextbookNoise()
     assert isinstance(groups, Measurements)
     sigma, limits = groups.pooled_sigma(), scale_limits(unadjusted if isinstance(unadjusted, Measurements) else groups)
     if GroupVariances.of(groups)[0].variance.any():

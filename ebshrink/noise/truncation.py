@@ -5,6 +5,7 @@ to be listed, and its raw rate is far too high. But votes that start with the au
 raw rate is right. So the causes are weighed by their evidence, and the intervals carry the uncertainty that is left.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -34,7 +35,7 @@ _RAREST = 1e-6  # expected events; rarer ones would be lost in rounding
 # The first is the commonest, since any table that is tallied from a log of events has it.
 Cause = Literal["truncated", "shifted", "censored"]
 _PRIOR_CHANCES: dict[Cause, float] = {"truncated": 0.7, "shifted": 0.2, "censored": 0.1}
-_ODDS_OF_GAPS = 5.0  # truncation always leaves them in the quiet series, and the other causes seldom
+_ODDS_OF_GAPS = 5.0  # truncation always leaves them in the quiet lines, and the other causes seldom
 _IN_DOUBT = (0.03, 0.97)  # beyond these, a chance is taken as 0 or 1
 # The normal prior of the rates' log mean, slope in log size, log variance, and logit of the lognormal part of that.
 _PRIOR_MEANS, _PRIOR_SDS = np.array([[0.0, 0.0, -1.5, 0.0], [3.0, 0.1, 2.0, 2.0]])
@@ -60,8 +61,8 @@ class TruncatedCounts(NoiseModel):
     limits = (-np.inf, np.inf)
 
     @classmethod
-    def learn(cls, groups: Counts, between_rows: CountNoise | None = None, series: Rows | None = None) -> Self | None:
-        """None, unless smaller counts are plainly missing. Over time, each group is a period of one of the `series`."""
+    def learn(cls, groups: Counts, between_rows: CountNoise | None = None, lines: Sequence[Rows] = ()) -> Self | None:
+        """None, unless smaller counts are plainly missing. See `learn_noise` for the `lines`."""
         counts, sizes = _known_rows(groups)
         least = float(counts[sizes > 0].min(initial=np.inf))
         if not 1 <= least <= LARGEST_LEAST:
@@ -70,7 +71,7 @@ class TruncatedCounts(NoiseModel):
         missing = ramp(_missed_rows(counts, sizes, least, groups.trial), *_MISSED_ROWS)
         if not missing:
             return None
-        has_gaps = 0.0 if series is None else ramp(_rise_with_periods(groups, series), *_PLAIN_RISE)
+        has_gaps = ramp(max((_rise_with_cells(groups, each) for each in lines), default=0), *_PLAIN_RISE)
         if not (plain := missing * max(ramp(_rise(counts, sizes), *_PLAIN_RISE), has_gaps)):
             return None
         groups = groups[has_rows][representative(groups.count[has_rows], groups.size[has_rows])]
@@ -231,10 +232,10 @@ def _rise(count: Array, size: Array) -> float:
     return float(np.corrcoef(np.log(count), np.log(size))[0, 1] * np.sqrt(len(size)))
 
 
-def _rise_with_periods(groups: Counts, series: Rows) -> float:
-    """The same for the series that are listed in more periods. Quiet ones have the gaps, whatever their sizes."""
-    count, size, periods = (sum_by(series, each) for each in (groups.count, groups.size, np.sign(groups.size)))
-    return _rise(count[count > 0] / size[count > 0], periods[count > 0])
+def _rise_with_cells(groups: Counts, line: Rows) -> float:
+    """The same for the lines of a grid that have more cells listed. Quiet ones have the gaps, whatever their sizes."""
+    count, size, cells = (sum_by(line, each) for each in (groups.count, groups.size, np.sign(groups.size)))
+    return _rise(count[count > 0] / size[count > 0], cells[count > 0])
 
 
 def _evidence(cause: Cause, groups: Counts, least: float) -> float:

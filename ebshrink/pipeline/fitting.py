@@ -25,7 +25,7 @@ from ebshrink.noise.arms import WidenedNoise
 from ebshrink.notes import Note
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.search import NotConvergedError
-from ebshrink.numerics.types import Mask
+from ebshrink.numerics.types import Mask, Rows
 from ebshrink.pipeline.attributes import group_attributes, labels_of, with_map
 from ebshrink.pipeline.case_mix import LearnedAdjustment, learn_adjustment
 from ebshrink.pipeline.forecast import averaged_over_covariates, series_of
@@ -38,6 +38,7 @@ from ebshrink.reduce.periods import Calendar
 from ebshrink.reduce.reduced import Reduced
 from ebshrink.reduce.roles import Roles
 from ebshrink.settings import Settings
+from ebshrink.tables.aggregates import key_codes
 from ebshrink.wording.methods import unknown_noise
 from ebshrink.wording.sentence import sentence
 
@@ -202,6 +203,16 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
     return replace(fit, stratum=replace(fit.stratum, target=target))
 
 
+def _lines_of_counts(part: Reduced) -> list[Rows]:
+    """Each group's series or, where several columns name it, its label in each."""
+    if not isinstance(part.groups, Counts):
+        return []
+    if part.roles.time is not None:
+        return [series_of(part)]
+    columns = part.roles.group if len(part.roles.group) > 1 else ()
+    return [key_codes([part.labels[name]]) for name in columns]
+
+
 def _has_margins(roles: Roles, settings: Settings) -> bool:
     """Whether groups borrow along each of their columns. A named target asks for none of that."""
     return len(roles.group) > 1 and settings.target is None and roles.target_column is None
@@ -212,7 +223,7 @@ def _learn_noise(
 ) -> "tuple[Reduced, NoiseModel, tuple[Levels, ...]]":
     """The noise, and any terms whose levels differ in it. The groups then carry those levels' scales."""
     roles, margins = part.roles, _has_margins(part.roles, settings)
-    noise = learn_noise(part.groups, part.unadjusted, None if roles.time is None else series_of(part))
+    noise = learn_noise(part.groups, part.unadjusted, _lines_of_counts(part))
     if part.kind != "two-arm" and (roles.within or roles.time or factors or margins):
         from ebshrink.models.level_noise import is_of_rows, learn_with_levels
 

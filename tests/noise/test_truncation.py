@@ -197,3 +197,9 @@ def test_gaps_in_the_quiet_series_show_that_rows_of_one_size_were_left_out(mean)
 def test_gaps_that_fall_anywhere_do_not_make_a_floor_look_truncated():
     table = months(0, 1.0).eval("sales = sales + 1").sample(frac=0.7, random_state=0)
     assert ebshrink.fit(table, **MONTHLY).summary["noise"] is None
+
+
+def test_gaps_among_crossed_columns_show_it_too():
+    table = months(0, 1.0).query("sales > 0")
+    found = table.merge(ebshrink.fit(table, group=["month", "product"], events="sales", exposure="size").table)
+    assert found["truth"].between(found["lower"], found["upper"]).mean() > 0.9
