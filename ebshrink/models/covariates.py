@@ -88,7 +88,7 @@ def fit_with_covariates(groups: Attributes, terms: list[Term], sites: Sites) -> 
     terms = [search.with_lines(terms[0], variances), *terms[1:]]
     model = MixedModel(tuple(term.block(groups) for term in terms), own=True)
     fitted = TermsFit(terms, GroupFit.of(model, sites, FOR_ESTIMATES))
-    if start := Ramp.called_for(groups, fitted.fit.solution):
+    if start := Ramp.called_for(groups, fitted.fit):
         fitted = fitted.refitted(groups, [terms[0], start], afresh=True)
     fitted, factors = _with_ceilings(fitted)
     found = search.shrunken(fitted, [])

@@ -25,8 +25,9 @@ _GRID = _STEP * np.arange(-6, 8)  # log spreads, about the mixed model's
 _LEAST_CENTRE = 0.05  # of a typical noise variance, so that the grid reaches spreads that the data can show
 # The share of the levels that depart from the common log spread, and the sd of their departures.
 _DEPARTURES = ((1.0, 0.5), (1.0, 1.0), (1.0, 2.0), (0.3, 2.5), (0.1, 2.5), (0.02, 2.5))
-_CHANCE_OF_UNEQUAL = 0.5  # shared among the terms, so that each of many needs more evidence (Scott and Berger 2010)
-_TAILS, _OUTLIERS = (0.0, 1.0, 2.0), 0.01  # sds of log spread within a level; and a share that may have any spread
+_CHANCE_OF_UNEQUAL = 0.25  # shared among the terms, so that each of many needs more evidence (Scott and Berger 2010)
+# The sd of log spread within a level, and a share of the groups that may have any spread.
+_TAILS = ((0.0, 0.01), (1.0, 0.01), (2.0, 0.01), (0.0, 0.3))
 _MOST_GROUPS = 200  # no level counts for more, so that its posterior is no finer than the grid
 _NEGLIGIBLE = (0.2, 0.6)  # log scales, over which one fades in, so that a table of like levels is left as it is
 
@@ -76,7 +77,7 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
 
 def _log_likelihoods(sample: Sample, codes: Rows) -> Array:
     """Levels × tails × grid, from each group's density about what the others say of it. The `codes` are sorted."""
-    tails = np.vstack([(1 - _OUTLIERS) * _scattered(sd) + _OUTLIERS / len(_GRID) for sd in _TAILS])
+    tails = np.vstack([(1 - share) * _scattered(sd) + share / len(_GRID) for sd, share in _TAILS])
     shows_spread = sample.likelihood.shows_spread * np.ones(len(sample))
 
     def summed(rows: slice) -> list[Array]:

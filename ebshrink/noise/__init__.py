@@ -3,7 +3,6 @@
 The named methods assume the textbook noise instead, and `contradictions` notes where the data plainly reject that.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,10 +17,9 @@ from ebshrink.noise.counts import CountNoise
 from ebshrink.noise.extreme_rows import scale_limits
 from ebshrink.noise.measurements import GroupVariances, MeasurementNoise
 from ebshrink.noise.stated import CorrelatedErrors
-from ebshrink.noise.truncation import TruncatedCounts
+from ebshrink.noise.truncation import Grid, TruncatedCounts
 from ebshrink.noise.weighted import WeightedNoise
 from ebshrink.notes import Note
-from ebshrink.numerics.types import Rows
 
 _PLAIN_EVIDENCE = 4.0  # standard errors
 _MATERIAL_EXCESS = 0.03  # in the variance of cube roots: sds that differ by about 30%
@@ -29,17 +27,16 @@ _MATERIAL_DISPERSION = 1.2
 _FEW_DF = 10.0
 
 
-def learn_noise(groups: Groups, unadjusted: Groups | None = None, lines: Sequence[Rows] = ()) -> NoiseModel:
+def learn_noise(groups: Groups, unadjusted: Groups | None = None, grid: Grid | None = None) -> NoiseModel:
     """The textbook noise where the data say nothing more. Raises UnknownNoiseError where rows cannot tell their σ.
 
     A value at any mix of rows is still a mean of rows, so the `unadjusted` groups give the limits of adjusted ones.
-    Where the groups are cells of a grid, `lines` number its series, or the labels of each of its columns.
     """
     if isinstance(groups, Contrasts):
         return WidenedNoise.learn(groups, _learn_base)
     if isinstance(groups, Weighted):
         return WeightedNoise.learn(groups, _learn_base)
-    return _learn_base(groups, unadjusted, lines)
+    return _learn_base(groups, unadjusted, grid)
 
 
 def textbook_noise(groups: Groups) -> NoiseModel:
@@ -51,12 +48,12 @@ def _is_survey(groups: Groups) -> bool:
     return isinstance(groups, Weighted) and groups.is_survey
 
 
-def _learn_base(groups: Groups, unadjusted: Groups | None = None, lines: Sequence[Rows] = ()) -> NoiseModel:
+def _learn_base(groups: Groups, unadjusted: Groups | None = None, grid: Grid | None = None) -> NoiseModel:
     if isinstance(groups, TwoArms):
         return ArmNoise.learn(groups)
     if isinstance(groups, Counts):
         between_rows = CountNoise.learn(groups) if groups.scatter_of_rows.df.any() else None
-        return TruncatedCounts.learn(groups, between_rows, lines) or between_rows or TextbookNoise()
+        return TruncatedCounts.learn(groups, between_rows, grid) or between_rows or TextbookNoise()
     assert isinstance(groups, Measurements)
     sigma, limits = groups.pooled_sigma(), scale_limits(unadjusted if isinstance(unadjusted, Measurements) else groups)
     if GroupVariances.of(groups)[0].variance.any():

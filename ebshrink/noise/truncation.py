@@ -5,9 +5,8 @@ to be listed, and its raw rate is far too high. But votes that start with the au
 raw rate is right. So the causes are weighed by their evidence, and the intervals carry the uncertainty that is left.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy.special import betainc, expit, gammainc
@@ -18,7 +17,7 @@ from ebshrink.likelihoods.groups import Groups, NoiseModel
 from ebshrink.noise.counts import CountNoise, rough_spread
 from ebshrink.noise.variances import representative
 from ebshrink.notes import Note
-from ebshrink.numerics.codes import sum_by
+from ebshrink.numerics.codes import first_rows, renumbered, sum_by
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.search import normal_rule
@@ -36,10 +35,18 @@ _RAREST = 1e-6  # expected events; rarer ones would be lost in rounding
 Cause = Literal["truncated", "shifted", "censored"]
 _PRIOR_CHANCES: dict[Cause, float] = {"truncated": 0.7, "shifted": 0.2, "censored": 0.1}
 _ODDS_OF_GAPS = 5.0  # truncation always leaves them in the quiet lines, and the other causes seldom
+_ENOUGH_GAPS = (0.6, 0.9)  # empty cells, as a share of those that truncation would leave
 _IN_DOUBT = (0.03, 0.97)  # beyond these, a chance is taken as 0 or 1
 # The normal prior of the rates' log mean, slope in log size, log variance, and logit of the lognormal part of that.
 _PRIOR_MEANS, _PRIOR_SDS = np.array([[0.0, 0.0, -1.5, 0.0], [3.0, 0.1, 2.0, 2.0]])
 _OUTLYING = 1e-3  # the share of rows that may have any count
+
+
+class Grid(NamedTuple):
+    """Where the groups are cells: their labels' numbers in each column, or their series and, in order, its periods."""
+
+    lines: list[Rows]
+    periods: Rows | None = None
 
 
 @dataclass(frozen=True)
@@ -61,8 +68,8 @@ class TruncatedCounts(NoiseModel):
     limits = (-np.inf, np.inf)
 
     @classmethod
-    def learn(cls, groups: Counts, between_rows: CountNoise | None = None, lines: Sequence[Rows] = ()) -> Self | None:
-        """None, unless smaller counts are plainly missing. See `learn_noise` for the `lines`."""
+    def learn(cls, groups: Counts, between_rows: CountNoise | None = None, grid: Grid | None = None) -> Self | None:
+        """None, unless smaller counts are plainly missing."""
         counts, sizes = _known_rows(groups)
         least = float(counts[sizes > 0].min(initial=np.inf))
         if not 1 <= least <= LARGEST_LEAST:
@@ -71,7 +78,7 @@ class TruncatedCounts(NoiseModel):
         missing = ramp(_missed_rows(counts, sizes, least, groups.trial), *_MISSED_ROWS)
         if not missing:
             return None
-        has_gaps = ramp(max((_rise_with_cells(groups, each) for each in lines), default=0), *_PLAIN_RISE)
+        has_gaps = _gaps_show_it(groups, least, grid) if grid else 0.0
         if not (plain := missing * max(ramp(_rise(counts, sizes), *_PLAIN_RISE), has_gaps)):
             return None
         groups = groups[has_rows][representative(groups.count[has_rows], groups.size[has_rows])]
@@ -232,10 +239,23 @@ def _rise(count: Array, size: Array) -> float:
     return float(np.corrcoef(np.log(count), np.log(size))[0, 1] * np.sqrt(len(size)))
 
 
-def _rise_with_cells(groups: Counts, line: Rows) -> float:
-    """The same for the lines of a grid that have more cells listed. Quiet ones have the gaps, whatever their sizes."""
-    count, size, cells = (sum_by(line, each) for each in (groups.count, groups.size, np.sign(groups.size)))
-    return _rise(count[count > 0] / size[count > 0], cells[count > 0])
+def _gaps_show_it(groups: Counts, least: float, grid: Grid) -> float:
+    """From 0 to 1. Truncation leaves gaps in the quiet lines, whatever their sizes, and leaves enough of them."""
+    listed = groups.size > 0
+    count, size = groups.count[listed], groups.size[listed]
+    lines = [renumbered(each[listed])[1] for each in grid.lines]
+    periods = [] if grid.periods is None else [renumbered(grid.periods[listed])[1]]
+    rises = []
+    for line in lines:
+        rates, cells = sum_by(line, count) / sum_by(line, size), np.bincount(line).astype(np.float64)
+        if periods:  # a quiet series may well begin late or end early, so only the gaps inside it count
+            first = first_rows(line)
+            inside = periods[0][first + np.bincount(line) - 1] - periods[0][first] - 1
+            rates, cells = rates[inside > 0], 1 + (cells - 2)[inside > 0] / inside[inside > 0]
+        rises.append(_rise(rates, cells) if rates.size else 0.0)
+    empty = np.prod([each.max() + 1.0 for each in lines + periods]) - len(count)
+    enough = ramp(empty / max(_missed_rows(count, size, least, groups.trial), 1), *_ENOUGH_GAPS)
+    return ramp(max(rises), *_PLAIN_RISE) * enough
 
 
 def _evidence(cause: Cause, groups: Counts, least: float) -> float:

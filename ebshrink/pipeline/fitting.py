@@ -22,13 +22,14 @@ from ebshrink.models.dispersion import least_significant, missing_noise
 from ebshrink.models.percentages import Percentages
 from ebshrink.noise import learn_noise, textbook_noise
 from ebshrink.noise.arms import WidenedNoise
+from ebshrink.noise.truncation import Grid
 from ebshrink.notes import Note
 from ebshrink.numerics.blocks import serial_blas
 from ebshrink.numerics.search import NotConvergedError
-from ebshrink.numerics.types import Mask, Rows
+from ebshrink.numerics.types import Mask
 from ebshrink.pipeline.attributes import group_attributes, labels_of, with_map
 from ebshrink.pipeline.case_mix import LearnedAdjustment, learn_adjustment
-from ebshrink.pipeline.forecast import averaged_over_covariates, series_of
+from ebshrink.pipeline.forecast import averaged_over_covariates, period_codes, series_of
 from ebshrink.pipeline.strata import Subtable, describe, split
 from ebshrink.pipeline.stratum import Obstacle, Placement, Stratum, to_sample
 from ebshrink.pipeline.target import Target, lacking_covariates
@@ -104,8 +105,9 @@ def refuse_unbalanced_adjusters(reduced: Reduced, settings: Settings) -> None:
     for note in reduced.notes:
         if note.code == "arms_unlike_before" and note.values["is_plain"] and METHODS[settings.method].adaptive:
             raise InputError(
-                f"{sentence(note)} If it is from before the test, name any phases of a ramp as --phase and any "
-                "repeated users as --psu, or use --method eb, which adjusts for it regardless."
+                f"{sentence(note)} If the split between the arms was set by its levels, give it as --phase instead. "
+                "Otherwise, if it is from before the test, name any phases of a ramp as --phase and any repeated "
+                "users as --psu, or use --method eb, which adjusts for it regardless."
             )
 
 
@@ -203,14 +205,14 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
     return replace(fit, stratum=replace(fit.stratum, target=target))
 
 
-def _lines_of_counts(part: Reduced) -> list[Rows]:
-    """Each group's series or, where several columns name it, its label in each."""
+def _grid_of_counts(part: Reduced) -> Grid | None:
+    """None, unless the groups are periods of series, or several columns name them."""
+    roles = part.roles
     if not isinstance(part.groups, Counts):
-        return []
-    if part.roles.time is not None:
-        return [series_of(part)]
-    columns = part.roles.group if len(part.roles.group) > 1 else ()
-    return [key_codes([part.labels[name]]) for name in columns]
+        return None
+    if roles.time is not None:
+        return Grid([series_of(part)], period_codes(part))
+    return Grid([key_codes([part.labels[name]]) for name in roles.group]) if len(roles.group) > 1 else None
 
 
 def _has_margins(roles: Roles, settings: Settings) -> bool:
@@ -223,7 +225,7 @@ def _learn_noise(
 ) -> "tuple[Reduced, NoiseModel, tuple[Levels, ...]]":
     """The noise, and any terms whose levels differ in it. The groups then carry those levels' scales."""
     roles, margins = part.roles, _has_margins(part.roles, settings)
-    noise = learn_noise(part.groups, part.unadjusted, _lines_of_counts(part))
+    noise = learn_noise(part.groups, part.unadjusted, _grid_of_counts(part))
     if part.kind != "two-arm" and (roles.within or roles.time or factors or margins):
         from ebshrink.models.level_noise import is_of_rows, learn_with_levels
 

@@ -34,7 +34,7 @@ def cohorts(reduced: Reduced) -> list[Rows]:
     """The rows that are ranked against each other: those of each period, or else all."""
     if reduced.roles.time is None:
         return [np.arange(len(reduced.labels))]
-    codes = pd.factorize(reduced.labels[reduced.roles.time], sort=True)[0]
+    codes = period_codes(reduced)
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
@@ -99,6 +99,11 @@ def with_periods(reduced: Reduced, settings: Settings) -> Reduced:
         series[rows[order]], period, distinct, dates, season=settings.season, cycles=cycles, future=future
     )
     return _with_sizes(_with_covariates(longer, timeline, added, settings), timeline, added)
+
+
+def period_codes(reduced: Reduced) -> Rows:
+    """A number for each period, in order of time."""
+    return pd.factorize(reduced.labels[reduced.roles.time], sort=True)[0]
 
 
 def series_of(reduced: Reduced) -> Rows:

@@ -10,8 +10,9 @@ from typing import Self
 import numpy as np
 
 from ebshrink.latent.blocks import Dense, Known
+from ebshrink.latent.groups import GroupFit
 from ebshrink.latent.prediction import NewRows
-from ebshrink.latent.solution import Solution
+from ebshrink.numerics.codes import sum_by
 from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.types import TINY, Array, Mask, Rows
 from ebshrink.terms.base import Attributes, check
@@ -21,7 +22,7 @@ _LIFETIMES = np.array([0.25, 1.5, 6.0, 24.0])  # in periods; the curve is a sum 
 _STAGES = (0.5, 1.5)  # ages that part the first period, the second and all the rest, whose spreads may differ
 _FEWEST_NEW = 2  # one has no others to learn from
 _TESTED_LIFETIME = 3.0
-_CLEAR = (1.5, 3.5)  # standard errors of the later periods' ramp, over which the term fades in
+_CLEAR = (1.5, 3.5)  # standard errors of a ramp, over which the term fades in
 _STEEPEST = 3.0  # times that ramp, the first period's miss is explained by it
 # Sds of a first period's noise. The rest of its miss may be luck over the first range, and cannot be over the second.
 _UNEXPLAINED, _BEYOND_LUCK = (0.2, 0.8), (3.5, 5.0)
@@ -33,17 +34,19 @@ class Ramp(ScaledTerm):
 
     starts: Array  # the place of each labelled group's first period with data
     chances: Array  # that it began there, and did not just have a gap before
+    doubts: Array = field(default_factory=lambda: np.zeros(0))  # the variance that a ramp of its own adds to forecasts
     prior_variance: float = field(default=1.0, metadata={"stored": False})  # of each exponential's height
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check(self.starts.size and self.chances.shape == self.starts.shape, "a ramp's chances do not match its starts")
+        check(len(self.doubts) in (0, len(self.starts)) and (self.doubts >= 0).all(), "'doubts' is out of range")
         check(self.chances.min() >= 0 and self.chances.max() <= 1, "'chances' is out of range")
         check(len(self.scales) in (0, len(_STAGES) + 1) and (self.scales > 0).all(), "'scales' is out of range")
 
     @classmethod
-    def called_for(cls, rows: Attributes, solution: Solution) -> Self | None:
-        """The term, as far as a `solution` without it shows a ramp. The rows are in order of group and period."""
+    def called_for(cls, rows: Attributes, fit: GroupFit) -> Self | None:
+        """The term, as far as a `fit` without it shows a ramp. The rows are in order of group and period."""
         if rows.places is None:
             return None
         seen = np.flatnonzero(rows.has_data)
@@ -52,17 +55,19 @@ class Ramp(ScaledTerm):
         if np.count_nonzero(chances) < _FEWEST_NEW:
             return None
         term = cls("start", "ramp", rows.group, starts=rows.places[seen[opens]], chances=chances)
-        term = term._keeping(rows, seen[opens], 0.0)._weighed(rows, solution)
+        term = term._keeping(rows, seen[opens], 0.0)._weighed(rows, fit)
         return term if term.trust else None
 
-    def _weighed(self, rows: Attributes, solution: Solution) -> Self:
+    def _weighed(self, rows: Attributes, fit: GroupFit) -> Self:
         """With the trust that the ramp deserves, and a prior variance that keeps about that share of it.
 
         The score of a column that is 0 in the first period is conditional on that period's data, so no choice of
         groups by those data can bias it.
         """
         ages, chances = self._ages(rows)
-        first, later = chances * (ages == 0), chances * (ages > 0)
+        series, solution = rows.codes(rows.group), fit.solution
+        goes_on = sum_by(series, rows.has_data)[series] > 1  # or else its ramp cannot be told from its level
+        first, later = chances * (ages == 0) * goes_on, chances * (ages > 0)
         columns = np.array([first, later * np.exp((1 - ages) / _TESTED_LIFETIME), later, solution.data.y])
         sums = solution.information(lambda chosen: columns[:, chosen])  # y's column holds the scores
         information = max(sums[0, 0], TINY)
@@ -72,9 +77,10 @@ class Ramp(ScaledTerm):
 
         explained = np.median([0, miss, _STEEPEST * height])
         unexplained = abs(miss - explained) - 2 / np.sqrt(information)
-        noise = np.sqrt(first.sum() / (first @ solution.data.weights + TINY))
+        noise = np.sqrt((first.sum() + TINY) / (first[fit.sites.seen] @ (1 / fit.sites.variance) + TINY))
         borne_out = ramp(abs(height) / se, *_CLEAR) * (1 - ramp(unexplained / noise, *_UNEXPLAINED))
-        trust = max(borne_out, ramp(abs(miss) / noise, *_BEYOND_LUCK))
+        beyond_luck = ramp(abs(miss) / noise, *_BEYOND_LUCK) * ramp(abs(miss) * np.sqrt(information), *_CLEAR)
+        trust = max(borne_out, beyond_luck)
         precision = trust / (miss**2 + height**2 + TINY) + (1 - trust) * information
         return replace(self, trust=trust, prior_variance=float(trust / precision))
 
@@ -85,10 +91,21 @@ class Ramp(ScaledTerm):
         return Known.of(self._columns(rows), np.full(len(_LIFETIMES), self.prior_variance))
 
     def design(self, rows: Attributes) -> NewRows:
-        return NewRows(Dense(self._columns(rows)), widening=np.where(self._find(rows)[1], 0.0, self.variance))
+        at, known = self._find(rows)
+        doubts = self.doubts[at] if self.doubts.size else 0.0
+        return NewRows(Dense(self._columns(rows)), widening=np.where(known, doubts, self.variance))
 
     def learned(self, rows: Attributes, parameters: Array, means: Array) -> tuple[Self, Rows]:
-        return replace(self, variance=float(means.sum() ** 2)), np.arange(len(means))
+        """A series' level is off by the curve's mean over its periods, if its wave has no ramp, or one twice as deep.
+
+        By the rule of succession, a wave is unlike the W − 1 others with a chance of 1/(W + 1).
+        """
+        series, curve = self._find(rows)[0][rows.has_data], (self._columns(rows) @ means)[rows.has_data]
+        seen = np.bincount(series)
+        next_period = self.chances * (np.exp(-seen[:, None] / _LIFETIMES) @ means)
+        waves = len(np.unique(self.starts[self.chances > 0]))
+        doubts = (sum_by(series, curve) / seen - next_period) ** 2 / (waves + 1)
+        return replace(self, variance=float(means.sum() ** 2), doubts=doubts), np.arange(len(means))
 
     def codes(self, rows: Attributes) -> tuple[Rows, Mask]:
         return np.searchsorted(_STAGES, self._ages(rows)[0]), np.ones(len(rows), dtype=bool)

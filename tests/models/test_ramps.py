@@ -102,3 +102,25 @@ def test_a_damaged_ramp_is_refused(change, tmp_path):
     path.write_text(json.dumps(content))
     with pytest.raises(ebshrink.InputError):
         ebshrink.load(path)
+
+
+def waves(seed, openings, first_months):
+    """Precise sales of 60 shops, with the forecasts of ten in the last wave. A first month may be only part of one."""
+    random = np.random.default_rng(seed)
+    shop, month = np.indices((60, PERIODS + 1)).reshape(2, -1)
+    opening, part = (np.array([*each, *[rest] * 6])[shop // 10] for each, rest in ((openings, 0), (first_months, 1)))
+    truth = 200 * random.lognormal(0, 0.4, 60)[shop] * random.lognormal(0, 0.05, len(shop))
+    truth *= np.where(month == opening, part, 1)
+    data = pd.DataFrame({"shop": shop, "month": month, "truth": truth, "count": random.poisson(truth), "size": 1})
+    rows = fitted(data[month >= opening], **ROLES, **FAMILIES["rates"])
+    return rows[(rows["month"] == PERIODS) & (rows["shop"] // 10 == len(openings) - 1)]
+
+
+def test_a_wave_may_be_unlike_the_one_before():
+    rows = pd.concat(waves(seed, [4, PERIODS - 1], [1 / 3, 1]) for seed in range(3))
+    assert rows["covers"].mean() > 0.85
+
+
+def test_small_shops_that_join_in_the_last_month_are_not_taken_for_a_ramp():
+    rows = pd.concat(waves(seed, [PERIODS - 1], [1 / 4]) for seed in range(3))
+    assert np.abs(np.log(rows.eval("estimate / truth") * 4).mean()) < 0.2

@@ -203,3 +203,10 @@ def test_gaps_among_crossed_columns_show_it_too():
     table = months(0, 1.0).query("sales > 0")
     found = table.merge(ebshrink.fit(table, group=["month", "product"], events="sales", exposure="size").table)
     assert found["truth"].between(found["lower"], found["upper"]).mean() > 0.9
+
+
+@pytest.mark.parametrize("roles", [{}, {"group": ["product", "month"], "time": None}], ids=["in time", "crossed"])
+def test_quiet_products_that_were_launched_late_do_not_make_a_floor_look_truncated(roles):
+    table = months(0, 0.25).eval("sales = sales + 1")
+    quietness = table.groupby("product")["truth"].transform("mean").rank(pct=True, ascending=False)
+    assert ebshrink.fit(table[table["month"] >= 8 * quietness], **MONTHLY | roles).summary["noise"] is None
