@@ -23,6 +23,8 @@ _STAGES = (0.5, 1.5)  # ages that part the first period, the second and all the 
 _FEWEST_NEW = 2  # one has no others to learn from
 _TESTED_LIFETIME = 3.0
 _CLEAR = (1.5, 3.5)  # standard errors of a ramp, over which the term fades in
+_CLEAR_EXCESS = (1.0, 2.0)  # standard errors; squares are so skewed that chance seldom gives 1
+_LEAST_TRUST = 1e-6  # keeps the term for its doubts alone
 _STEEPEST = 3.0  # times that ramp, the first period's miss is explained by it
 # Sds of a first period's noise. The rest of its miss may be luck over the first range, and cannot be over the second.
 _UNEXPLAINED, _BEYOND_LUCK = (0.2, 0.8), (3.5, 5.0)
@@ -30,11 +32,11 @@ _UNEXPLAINED, _BEYOND_LUCK = (0.2, 0.8), (3.5, 5.0)
 
 @dataclass(frozen=True, kw_only=True)
 class Ramp(ScaledTerm):
-    """A group that has not been seen may be new, so its `variance` is the square of a first period's effect."""
+    """A group that has not been seen may be new, so its `variance` is the mean square of a first period's effect."""
 
     starts: Array  # the place of each labelled group's first period with data
     chances: Array  # that it began there, and did not just have a gap before
-    doubts: Array = field(default_factory=lambda: np.zeros(0))  # the variance that a ramp of its own adds to forecasts
+    doubts: Array = field(default_factory=lambda: np.zeros(0))  # the variance that each one's start adds to forecasts
     prior_variance: float = field(default=1.0, metadata={"stored": False})  # of each exponential's height
 
     def __post_init__(self) -> None:
@@ -66,7 +68,8 @@ class Ramp(ScaledTerm):
         """
         ages, chances = self._ages(rows)
         series, solution = rows.codes(rows.group), fit.solution
-        goes_on = sum_by(series, rows.has_data)[series] > 1  # or else its ramp cannot be told from its level
+        seen = sum_by(series, rows.has_data.astype(np.float64))[series]
+        goes_on = seen > 1  # or else its ramp cannot be told from its level
         first, later = chances * (ages == 0) * goes_on, chances * (ages > 0)
         columns = np.array([first, later * np.exp((1 - ages) / _TESTED_LIFETIME), later, solution.data.y])
         sums = solution.information(lambda chosen: columns[:, chosen])  # y's column holds the scores
@@ -81,8 +84,13 @@ class Ramp(ScaledTerm):
         borne_out = ramp(abs(height) / se, *_CLEAR) * (1 - ramp(unexplained / noise, *_UNEXPLAINED))
         beyond_luck = ramp(abs(miss) / noise, *_BEYOND_LUCK) * ramp(abs(miss) * np.sqrt(information), *_CLEAR)
         trust = max(borne_out, beyond_luck)
+
+        excess = _excess_variance(fit, trust * miss, first)
+        influence = np.minimum(solution.weights * solution.variances.fitted, 1 / np.maximum(seen, 1))
+        doubts = sum_by(self._find(rows)[0], excess * chances * (ages == 0) * influence**2)
+        trust = max(trust, _LEAST_TRUST * (excess > 0))
         precision = trust / (miss**2 + height**2 + TINY) + (1 - trust) * information
-        return replace(self, trust=trust, prior_variance=float(trust / precision))
+        return replace(self, trust=trust, prior_variance=float(trust / precision), doubts=doubts, variance=excess)
 
     def fits(self, effects: int) -> bool:
         return super().fits(len(self.starts))
@@ -104,8 +112,8 @@ class Ramp(ScaledTerm):
         seen = np.bincount(series)
         next_period = self.chances * (np.exp(-seen[:, None] / _LIFETIMES) @ means)
         waves = len(np.unique(self.starts[self.chances > 0]))
-        doubts = (sum_by(series, curve) / seen - next_period) ** 2 / (waves + 1)
-        return replace(self, variance=float(means.sum() ** 2), doubts=doubts), np.arange(len(means))
+        doubts = self.doubts + (sum_by(series, curve) / seen - next_period) ** 2 / (waves + 1)
+        return replace(self, variance=self.variance + float(means.sum() ** 2), doubts=doubts), np.arange(len(means))
 
     def codes(self, rows: Attributes) -> tuple[Rows, Mask]:
         return np.searchsorted(_STAGES, self._ages(rows)[0]), np.ones(len(rows), dtype=bool)
@@ -121,6 +129,16 @@ class Ramp(ScaledTerm):
         ages = rows.periods - self.starts[at]
         chances = self.chances[at] * (known & (ages >= 0))
         return np.where(chances > 0, ages, np.inf), chances
+
+
+def _excess_variance(fit: GroupFit, effect: float, first: Array) -> float:
+    """Of the `first` periods about their `effect`. Luck or not, it makes them a poor guide to the later ones."""
+    solution, seen = fit.solution, fit.sites.seen
+    mean, variance = solution.left_out
+    squares = (solution.data.y - mean - effect) ** 2 - variance - solution.own
+    parts = (squares[seen] - fit.sites.variance) * first[seen] / (first.sum() + TINY)
+    excess, se = float(parts.sum()), float(np.linalg.norm(parts))
+    return excess * ramp(excess / (se + TINY), *_CLEAR_EXCESS)
 
 
 def _chances_of_being_new(places: Array, opens: Mask) -> Array:

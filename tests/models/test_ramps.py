@@ -124,3 +124,13 @@ def test_a_wave_may_be_unlike_the_one_before():
 def test_small_shops_that_join_in_the_last_month_are_not_taken_for_a_ramp():
     rows = pd.concat(waves(seed, [PERIODS - 1], [1 / 4]) for seed in range(3))
     assert np.abs(np.log(rows.eval("estimate / truth") * 4).mean()) < 0.2
+
+
+def test_first_periods_that_scatter_widen_the_forecasts_of_the_youngest():
+    found = []
+    for seed in range(4):
+        data = table(seed, depth=0)
+        shocks = np.random.default_rng(seed + 100).normal(0, 3, len(data)) * (data["age"] == 0)
+        found.append(fitted(data.assign(value=data["value"] + shocks)))
+    rows = pd.concat(found).query(f"month == {PERIODS} and age <= 2")
+    assert rows["covers"].mean() > 0.95 - 3 * np.sqrt(0.95 * 0.05 / len(rows))
