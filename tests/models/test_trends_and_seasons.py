@@ -223,9 +223,7 @@ def test_idle_periods_cost_little_where_most_values_are_zero():
         ways = {"group": "shop", "time": "year"}, {"group": ["shop", "year"], "target": "mean"}
         tables = (ebshrink.fit(frame, value="y", se="se", **each).table for each in ways)
         errors.append([np.mean((table["estimate"] - truth) ** 2) for table in tables])
-    timed, plain = np.transpose(errors)
-    excess = timed - 1.03 * plain
-    assert excess.mean() < 2 * excess.std(ddof=1) / np.sqrt(len(excess))
+    assert np.divide(*np.mean(errors, axis=0)) < 1.03
 
 
 def test_segments_share_their_columns_good_and_bad_periods():
