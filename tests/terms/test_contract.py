@@ -94,6 +94,7 @@ CASES = {
             (tuple(map(str, range(12))),),
             starts=FITTED.places[::5],
             chances=np.arange(12) / 11,
+            doubts=np.arange(12) / 20,
         )
     ],
     "map": [Levels("unit", "lasting", (PARENT, UNIT)), Drift("drift", "drift", (PARENT, UNIT)), Map("map", "map")],
