@@ -25,16 +25,10 @@ class Node(NamedTuple):
     """Its front is its boundary and then its own points."""
 
     front: Rows
+    boundary: Rows
+    own: Rows
     parent: int  # −1 for the root
     inherited: Rows  # where the boundary is in the parent's front
-
-    @property
-    def boundary(self) -> Rows:
-        return self.front[: len(self.inherited)]
-
-    @property
-    def own(self) -> Rows:
-        return self.front[len(self.inherited) :]
 
 
 def dissect(points: Array) -> list[Node]:
@@ -55,7 +49,7 @@ def dissect(points: Array) -> list[Node]:
             on_cut = np.sort(low[next_to_high | np.isin(low, neighbours[high])])
             own = _spread(points, on_cut if len(on_cut) else low[-1:], _MOST_ON_A_CUT)
             halves = [np.sort(low[~np.isin(low, own)]), high]
-        nodes.append(Node(np.concatenate([above[inherited], own]), parent, inherited))
+        nodes.append(Node(np.concatenate([above[inherited], own]), above[inherited], own, parent, inherited))
         here = len(nodes) - 1
         for half in filter(len, halves):
             add(half, here)
@@ -104,22 +98,24 @@ class TreeNormal(NamedTuple):
             links = root @ precision[known:, :known]
             steps.append(np.hstack([-root.T @ links, root.T]))
             if at:
-                parent = waiting.setdefault(node.parent, np.zeros((len(nodes[node.parent].front),) * 2))
-                parent[node.inherited[:, None], node.inherited] += precision[:known, :known] - links.T @ links
+                width = len(nodes[node.parent].front)
+                parent = waiting.setdefault(node.parent, np.zeros((width, width))).ravel()
+                cells = (node.inherited[:, None] * width + node.inherited).ravel()
+                parent[cells] += (precision[:known, :known] - links.T @ links).ravel()
         return cls(nodes, steps[::-1], added)
 
     def from_normals(self, normals: Array) -> Array:
         """Draws, from independent standard normal numbers."""
         values = normals.T.copy()
         for node, step in zip(self.nodes, self.steps, strict=True):
-            values[node.own] = step @ values[node.front]
+            values[node.own] = step.dot(values.take(node.front, axis=0))
         return values.T
 
     def covariance_times(self, vectors: Array) -> Array:
         sums = vectors.T.copy()
         for node, step in zip(self.nodes[::-1], self.steps[::-1], strict=True):
-            passed = step.T @ sums[node.own]
-            passed[: len(node.inherited)] += sums[node.boundary]
+            passed = step.T.dot(sums.take(node.own, axis=0))
+            passed[: len(node.inherited)] += sums.take(node.boundary, axis=0)
             sums[node.front] = passed
         return self.from_normals(sums.T)
 
@@ -130,7 +126,7 @@ class TreeNormal(NamedTuple):
             while path[-1][0] != node.parent:
                 path.pop()
             known, covariance = len(node.inherited), np.empty((len(node.front),) * 2)
-            covariance[:known, :known] = path[-1][1][node.inherited][:, node.inherited]
+            covariance[:known, :known] = path[-1][1].take(node.inherited, axis=0).take(node.inherited, axis=1)
             across = step[:, :known] @ covariance[:known, :known]
             covariance[known:, :known], covariance[:known, known:] = across, across.T
             covariance[known:, known:] = np.hstack([across, step[:, known:]]) @ step.T
@@ -146,5 +142,8 @@ class TreeNormal(NamedTuple):
 
 def inverse_factor(matrix: Array) -> Array:
     """L⁻¹, where LLᵀ is the matrix. LAPACK is called as it is, since the matrices are many and small."""
-    inverse: Array = scipy.linalg.lapack.dtrtri(np.linalg.cholesky(matrix), lower=True)[0]
+    factor, failed = scipy.linalg.lapack.dpotrf(matrix.T, lower=True)
+    if failed:
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
+    inverse: Array = scipy.linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
     return inverse

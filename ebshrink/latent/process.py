@@ -16,7 +16,7 @@ import scipy  # it loads spatial on first use, which a plain fit is spared
 
 from ebshrink.latent.blocks import BlockVariance, Normals, Parameter, Tied
 from ebshrink.latent.dissection import Node, TreeNormal, dissect, inverse_factor
-from ebshrink.numerics.types import TINY, Array
+from ebshrink.numerics.types import TINY, Array, Rows
 
 _JITTER = 1e-6  # on each site's variance, so that a smooth process can be factored
 _LARGEST_EXPONENT = 40.0  # beyond it a correlation is nothing, and would only underflow
@@ -75,16 +75,33 @@ class Layout:
 
     def _of(self, node: Node, reach: float, smoothness: float) -> tuple[Array, Array, Array, Array]:
         """A node's part in each field of the `_UnitProcess`. R is the last rows of its front's inverse factor."""
-        points, known = self.points[node.front], len(node.inherited)
-        squares = scipy.spatial.distance.cdist(points, points, "sqeuclidean")
-        correlation, *changes = correlations(squares, reach, smoothness)
-        inverse = inverse_factor(correlation)
+        known, matrices = len(node.inherited), self._correlations(node.front, reach, smoothness)
+        inverse = inverse_factor(matrices[0])
         whitener = inverse[known:].copy()
-        root = correlation[known:] @ whitener.T  # of the own values' covariance, given the boundary's
-        moved = whitener @ np.array(changes) @ inverse.T
-        moved[..., known:] /= 2
+        moved = whitener @ matrices
+        root = moved[0, :, known:].T  # of the own values' covariance, given the boundary's
         step = np.hstack([-root @ whitener[:, :known], root])
-        return step, whitener, moved @ inverse, np.trace(moved[..., known:], axis1=1, axis2=2)
+        inverse[known:] *= 0.5**0.5
+        return step, whitener, moved[1:] @ (inverse.T @ inverse), moved[1:].reshape(2, -1) @ whitener.ravel() / 2
+
+    def _correlations(self, front: Rows, reach: float, smoothness: float) -> Array:
+        """The three matrices of `correlations` among these points. Each pair is worked out once."""
+        size, points = len(front), self.points[front]
+        rows, columns, pair = self._pairs
+        count = size * (size + 1) // 2
+        squares = scipy.spatial.distance.cdist(points, points, "sqeuclidean").take(
+            rows[:count] * size + columns[:count]
+        )
+        return np.array(correlations(squares, reach, smoothness)).take(pair[:size, :size], axis=1)
+
+    @cached_property
+    def _pairs(self) -> tuple[Rows, Rows, Rows]:
+        """The lower triangle of the widest front, row by row, and each cell's place in it. Others take its start."""
+        width = max(len(node.front) for node in self.nodes)
+        rows, columns = np.tril_indices(width)
+        pair = np.empty((width, width), dtype=np.intp)
+        pair[rows, columns] = pair[columns, rows] = np.arange(len(rows))
+        return rows, columns, pair
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
