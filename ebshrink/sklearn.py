@@ -21,6 +21,7 @@ from ebshrink.reduce.roles import Kind, Roles
 from ebshrink.reduce.statistics import row_contributions, sufficient_statistics
 from ebshrink.settings import MethodName, Settings, require
 from ebshrink.tables.aggregates import Aggregates, Request
+from ebshrink.tables.labels import sorting_order
 from ebshrink.tables.memory import from_pandas
 from ebshrink.tables.notation import Notation
 
@@ -190,7 +191,7 @@ def _factorized(X: Any) -> list[tuple[Rows, Objects]]:
 def _sorted_levels(places: Rows, cells: Objects) -> tuple[Objects, Rows]:
     """A column's levels in order, with NaN last if any cell is missing; and each row's place among them."""
     try:
-        order = np.array(sorted(range(len(cells)), key=cells.tolist().__getitem__), dtype=np.intp)
+        order = sorting_order(cells.tolist())
     except TypeError as error:
         raise TypeError(f"A column of the argument must be uniformly strings or numbers: {error}.") from None
     return np.append(cells[order], [np.nan] * int(places.min() < 0)), np.append(order.argsort(), len(order))[places]

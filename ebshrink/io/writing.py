@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import os
+import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ebshrink.io.arrow_types import Slots
 
 ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".parquet")
+_NEEDS_GUARD = re.compile(NEEDS_GUARD)
 _DECIMAL_DIGITS = 38
 _FEW_ROWS = 2000  # are written sooner than DuckDB starts
 _PART_ROWS, _MOST_PARTS = 25_000, 8  # for threads to share: DuckDB splits a frame only every 100,000 rows
@@ -76,10 +78,10 @@ def _write_delimited(frame: "pd.DataFrame", draft: Path, ending: str, guard: boo
 def _as_text(values: "pd.Series[Any]", guard: bool) -> tuple["pd.Series[str]", int]:
     """The values as text, missing where empty, and how many of them were given an apostrophe."""
     text = values.astype("str").mask(values.isna(), "")  # pandas 2 would write "None"
-    risky = text.str.match(NEEDS_GUARD) if guard else None
-    if risky is None or not risky.any():
-        return text.mask(text == ""), 0
-    return text.mask(risky, "'" + text).mask(text == ""), int(risky.sum())
+    risky = text.isin(list(filter(_NEEDS_GUARD.match, set(text.tolist()))) if guard else [])
+    if risky.any():
+        text = text.mask(risky, "'" + text)
+    return text.mask(text.isin([""])), int(risky.sum())
 
 
 def _write_parquet(frame: "pd.DataFrame", draft: Path) -> None:

@@ -114,12 +114,17 @@ def label_order(keys: Iterable[pd.Series]) -> Codes:
 def _ranks(key: pd.Series) -> Codes:
     if key.dtype == object and pd.api.types.infer_dtype(key).startswith("mixed"):
         key = key.map(str, na_action="ignore")
-    codes, distinct = pd.factorize(key, sort=True)
-    ranks = np.arange(len(distinct))
+    codes, distinct = pd.factorize(key)
+    order = sorting_order(distinct.tolist()) if distinct.dtype == object else distinct.argsort()
     # Text that is all numbers sorts as the same labels would in a frame: 2 before 10.
     if not isinstance(key.dtype, pd.CategoricalDtype) and all(isinstance(x, str) and fits(PLAIN, x) for x in distinct):
-        ranks = np.argsort(np.argsort(distinct.to_numpy(dtype=np.float64), kind="stable"))
-    return np.append(ranks, len(distinct))[codes]
+        order = order[np.argsort(distinct.to_numpy(dtype=np.float64)[order], kind="stable")]
+    return np.append(order.argsort(), len(distinct))[codes]
+
+
+def sorting_order(cells: list[Any]) -> Codes:
+    """As `argsort`, which takes twice as long over Python's objects."""
+    return np.array(sorted(range(len(cells)), key=cells.__getitem__), dtype=np.intp)
 
 
 def quoted(cell: object) -> str:
