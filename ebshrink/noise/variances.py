@@ -26,6 +26,7 @@ _MOST_DF = 1e4  # a variance that is known to 1% is as good as exact, and a shar
 _MOST_STEPS = 60
 _LONGEST_STEP = 2.0
 _HOPELESS = 30.0  # units of log evidence
+_SURELY_OUTLYING = 100.0  # log odds
 
 
 class Moderated(NamedTuple):
@@ -153,14 +154,17 @@ def _expand(
 ) -> tuple[Array, Array, Array]:
     """The log posterior, its gradient, and a positive approximation to its negative Hessian."""
     observed, df, _ = variances
-    terms = np.exp(parameters)[..., None] * model.basis
-    expected = model.fixed + terms.sum(axis=1)
-    ratio, shares = observed / expected, terms / expected[:, None]
-    usual = normalisers + log_kernel(ratio, df, prior_df) - df / 2 * np.log(expected)
-    log_density = np.maximum(usual, outlying) + np.log1p(np.exp(-np.abs(usual - outlying)))  # quicker than logaddexp
-    weight = np.exp(usual - log_density) * df / 2 * prior_df / (prior_df + df * ratio)
-    curvature = weight * (ratio * (prior_df + df) / (prior_df + df * ratio) + 1) / 2
+    sizes, half = np.exp(parameters), df / 2
+    expected = model.fixed + sizes @ model.basis
+    ratio = observed / expected
+    growth = 1 + ratio * (df / prior_df)  # `log_kernel`, with the parts that its slopes share
+    usual = normalisers - (half + prior_df / 2) * np.log(growth) - half * np.log(expected)
+    odds = 1 + np.exp(np.minimum(outlying - usual, _SURELY_OUTLYING))
+    log_density = np.maximum(usual + np.log(odds), outlying)
+    weight = half / (odds * growth * expected)
+    curvature = weight * (ratio * (1 + df / prior_df) / growth + 1) / (2 * expected)
     pull = parameters @ model.prior_precision
     log_posterior = log_density.sum(axis=1) - (pull * parameters).sum(axis=1) / 2
-    gradient = np.einsum("jpg,jg->jp", shares, weight * (ratio - 1)) - pull
-    return log_posterior, gradient, (shares * curvature[:, None]) @ shares.mT + model.prior_precision
+    gradient = sizes * ((weight * (ratio - 1)) @ model.basis.T) - pull
+    information = (model.basis * curvature[:, None]) @ model.basis.T
+    return log_posterior, gradient, sizes[..., None] * information * sizes[:, None] + model.prior_precision

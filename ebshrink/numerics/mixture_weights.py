@@ -10,7 +10,7 @@ _PRIOR_GAP = 1e-3  # for each pseudo-group, since no prior is meant that exactly
 _MOST_STEPS, _EM_STEPS = 500, 12
 _LEAST_START = 0.1  # pseudo-groups in all, which keep the start away from the boundary
 _LEAST_CENTRING = 0.003
-_UNDERFLOW = -680.0  # exp is many times slower beyond here
+_UNDERFLOW = -500.0  # exp is slower beyond here
 
 
 def normalise(log_weights: Array) -> tuple[Array, Array]:

@@ -105,16 +105,16 @@ class TargetRegression:
 
     def _least_squares(self, spreads: Array) -> Regressions:
         """By QR, which survives standard errors that span many orders of magnitude, a cacheful of groups at a time."""
-        sample, data, p = self.sample, self.sample.linked, self.sample.parameters
-        triangle = np.tile(np.diag(np.sqrt([*self._ridge, 0])), (len(spreads), 1, 1))
-        log_variances = np.zeros(len(spreads))
+        sample, p, (system, factors) = self.sample, self.sample.parameters, self._system
+        triangle, log_variances = np.diag(np.sqrt([*self._ridge, 0])), np.zeros(len(spreads))
         for start in range(0, len(sample), _CACHEFUL):
             rows = slice(start, start + _CACHEFUL)
-            variance = data.variance[rows] + spreads * np.broadcast_to(self._factors, len(sample))[rows]
-            system = np.vstack([sample.columns[rows].T, data.x[rows] - sample.base[rows]])
-            weighted = system * np.sqrt(sample.frequency[rows] / variance)[:, None]
-            triangle = np.asarray(np.linalg.qr(np.concatenate([weighted, triangle.mT], axis=2).mT, mode="r"))
-            log_variances += np.einsum("jd,d->j", np.log(variance), sample.frequency[rows])
+            variance = sample.linked.variance[rows] + spreads * factors[rows]
+            weighted = np.empty((len(spreads), p + 1, variance.shape[1] + p + 1))
+            np.multiply(system[:, rows], 1 / np.sqrt(variance)[:, None], out=weighted[..., : -p - 1])
+            weighted[..., -p - 1 :] = triangle.mT
+            triangle = np.asarray(np.linalg.qr(weighted.mT, mode="r"))
+            log_variances += np.log(variance) @ sample.frequency[rows]
         root = np.linalg.inv(triangle[:, :p, :p])
         squares = triangle[:, p, p] ** 2
         if np.isinf(sample.df):
@@ -126,6 +126,13 @@ class TargetRegression:
         coefficients = (root @ triangle[:, :p, p:])[..., 0]
         log_likelihood = -0.5 * (log_variances + misfit)
         return Regressions(coefficients, root @ root.mT, noise, log_likelihood, log_det, np.zeros_like(squares))
+
+    @cached_property
+    def _system(self) -> tuple[Array, Array]:
+        """The columns and then the data, as rows that allow for the frequencies; and each group's factor."""
+        sample = self.sample
+        system = np.vstack([sample.columns.T, sample.linked.x - sample.base]) * np.sqrt(sample.frequency)
+        return system, np.broadcast_to(self._factors, len(sample))
 
     def _start(self, spreads: Array) -> Array:
         """Between the nearest solutions so far, or else at `start`, the normal approximation or the pooled rate."""
