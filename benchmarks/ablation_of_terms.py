@@ -21,6 +21,7 @@ from ebshrink.models import (
     case_mix,
     covariates,
     edges,
+    fans,
     few_rows,
     group_amounts,
     leakage,
@@ -230,6 +231,10 @@ def curved(random):
     return _described(random, lambda x, _: 0.4 * x**2)
 
 
+def fanning(random):
+    return _described(random, lambda x, _: random.normal(0, 0.3 * np.exp(0.8 * x.clip(-2, 2))))
+
+
 def interacting(random):
     return _described(random, lambda x, w: 0.5 * x * w)
 
@@ -311,6 +316,7 @@ ABLATIONS = {
     "amounts multiply": (group_amounts, "_SKEWNESS", (1e9, 2e9), takings),
     "trend in size": (size.SizeTrend, "over", lambda *_: None, large_children_do_better),
     "covariates' curves": (curve, "_MOST_SHAPES", 0, curved),
+    "fans along covariates": (fans, "_NEGLIGIBLE", (1e9, 2e9), fanning),
     "pairs of covariates": (pairs, "_FADING", (2, 3), interacting),
     "shrinking useless lines": (covariates, "LIKELY", _ALWAYS, mostly_useless),
     "ceilings on doubtful factors": (covariates, "_FACTORS_FADING", (-2, -1), useless_factors),

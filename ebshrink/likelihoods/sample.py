@@ -11,10 +11,13 @@ from ebshrink.likelihoods.base import Likelihood, Linked, PerGroup
 from ebshrink.likelihoods.informed import Informed
 from ebshrink.likelihoods.normal import Normal
 from ebshrink.numerics.interpolation import ramp
+from ebshrink.numerics.log_variance import LogVarianceScores
 from ebshrink.numerics.ordering import match
 from ebshrink.numerics.types import Array, Index, Mask
 
 _SHOWING = (0.0, 0.3)  # shares of the groups
+_DIFFERENCE = 0.01
+_STENCIL = _DIFFERENCE * np.array([[-1], [0], [1]])
 _FEWEST_TO_MATCH = 50  # in fewer, looking for repeats takes longer than working them out again
 
 
@@ -43,7 +46,7 @@ class Sample(PerGroup):
     frequency: Array  # how many groups the row stands for
     base_variance: Array | None = None
     spread_columns: Array | None = None  # d × q
-    spread_scale: Array | None = None  # of a group whose parent or category is more or less varied than the others
+    spread_scale: Array | None = None  # where some parents, categories or ends of a covariate are more varied
     missing_variance: Array | None = None  # what the covariates that a group lacks would have explained
     confounded_variance: Array | None = None  # of a part of the value that no data can tell from shared noise
     rough_centres: Array | None = None  # at which that becomes a spread, where the base is not the whole target
@@ -167,6 +170,16 @@ class Sample(PerGroup):
     def widened(self, spreads: Array) -> Array:
         """The spreads, with the `added_variance`."""
         return spreads if self.added_variance is None else spreads + self._added_spread
+
+    def spread_scores(self, centres: Array, spread: float) -> LogVarianceScores:
+        """Of conjugate priors with these centres, as their spreads move away from this one; by differences."""
+
+        def scores_at(logs: Array) -> tuple[Array, Array]:
+            spreads = self.widened(spread * self.scales * np.exp(logs + _STENCIL))
+            below, at, above = self.likelihood.log_marginal(centres, spreads)
+            return (above - below) / (2 * _DIFFERENCE), (2 * at - above - below) / _DIFFERENCE**2
+
+        return scores_at
 
     @cached_property
     def _added_spread(self) -> Array:

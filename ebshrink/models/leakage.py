@@ -21,7 +21,7 @@ from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import TINY, Array
-from ebshrink.terms.levels import LabelledTerm
+from ebshrink.terms.levels import LabelledTerm, spread_scale
 
 _SHARES = np.arange(40) / 40  # of the noise variance that may be missing; the first is none
 _REAL_VARIANCES = np.append(0, np.geomspace(1e-3, 1.5, 40))  # as multiples of the mean square
@@ -46,11 +46,13 @@ def trust_in_covariates(shared: SharedEffects) -> Array:
         return trust
     shared = replace(shared, fit=replace(shared.fit, fit=shared.fit.unweighed or shared.fit.fit))
     targets, unsure = (each[sites.seen] for each in shared.fit.left_out())
-    about_targets = _scatter(data, targets, unsure)
+    scale = spread_scale(shared.terms, groups)  # or noisy groups that are alike would seem to lack noise
+    scale = 1.0 if scale is None else scale[sites.seen]
+    about_targets = _scatter(data, targets, unsure, scale)
     of_shares, leak = normalise(about_targets.evidence[1:] + np.log(_LEAK_ODDS))
     if leak < logit(_LIKELY[0]):
         return trust
-    about_mean = _scatter(data, np.full(len(targets), data.pooled_centre(np.ones(len(targets)))), 0.0, _EVEN)
+    about_mean = _scatter(data, np.full(len(targets), data.pooled_centre(np.ones(len(targets)))), 0.0, 1.0, _EVEN)
     from_rows = median(np.atleast_1d(data.extra_share)) if isinstance(data, Counted) else 1.0
     odds = np.interp(_SHARES[1:], np.multiply(from_rows, _BEYOND_ROWS), (_ODDS_IN_ROWS, 0)) + _ODDS_IN_COUNTS
     overstated = normalise((about_targets.evidence + about_mean.evidence)[1:] + np.log(_LEAK_ODDS * odds))[1]
@@ -58,7 +60,7 @@ def trust_in_covariates(shared: SharedEffects) -> Array:
 
     # Without the covariate that is to blame, none of the noise is missing.
     effects = _effects(shared)
-    without = [_scatter(data, targets - each, unsure) for each in effects.values()]
+    without = [_scatter(data, targets - each, unsure, scale) for each in effects.values()]
     still_missing = np.array([of_shares @ each.evidence[1:] for each in without])
     errors = of_shares @ about_targets.errors[1:] / np.array([each.errors[0] for each in without])
     for at, blame, error in zip(effects, still_missing.min() - still_missing, errors, strict=True):
@@ -87,12 +89,14 @@ class _Scatter(NamedTuple):
     errors: Array  # a typical group's squared error, once it is shrunk toward its centre
 
 
-def _scatter(data: Likelihood, centres: Array, unsure: Array | float, log_prior: Array | float = 0.0) -> _Scatter:
+def _scatter(
+    data: Likelihood, centres: Array, unsure: Array | float, scale: Array | float, log_prior: Array | float = 0.0
+) -> _Scatter:
     """The centres have the variance `unsure`, and the `log_prior` is that of the `_REAL_VARIANCES`.
 
-    A gap's variance is also what is left of its noise, and a real one that is the same for all. The normal likelihood
-    is tempered by the gaps' kurtosis. Groups are pooled in bins of their noise, each shared between its two nearest,
-    so that the result is continuous.
+    A gap's variance is also what is left of its noise, and its `scale` times a real one that is the same for all. The
+    normal likelihood is tempered by the gaps' kurtosis. Groups are pooled in bins of their noise, each shared between
+    its two nearest, so that the result is continuous.
     """
     results, noise = data.linked_at(centres)
     weights = weights_of_squares(data, noise)
@@ -101,9 +105,10 @@ def _scatter(data: Likelihood, centres: Array, unsure: Array | float, log_prior:
     below, upper = place.astype(np.intp), place % 1
     bins, parts = np.append(below, below + 1), np.append(weights * (1 - upper), weights * upper)
     counts = np.bincount(bins, parts) + TINY
-    seen, noises, known = (np.bincount(bins, parts * np.tile(x, 2)) / counts for x in (squares, noise, noise + unsure))
+    of_groups = np.broadcast_arrays(squares, noise, noise + unsure, scale)
+    seen, noises, known, scales = (np.bincount(bins, parts * np.tile(x, 2)) / counts for x in of_groups)
     real = _REAL_VARIANCES * (weights @ squares / weights.sum())
-    variances = np.maximum(real[:, None, None] + known - _SHARES[:, None] * noises, TINY)
+    variances = np.maximum(real[:, None, None] * scales + known - _SHARES[:, None] * noises, TINY)
     surface = -(np.log(variances) + seen / variances) @ counts / 2
     best = variances[np.unravel_index(surface.argmax(), surface.shape)]
     surplus = squares / np.interp(place, np.arange(len(best)), best) - 1

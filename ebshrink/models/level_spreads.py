@@ -11,7 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from ebshrink.latent.groups import as_prior
+from ebshrink.likelihoods.base import Likelihood
 from ebshrink.likelihoods.sample import Sample
+from ebshrink.models.fans import find_fans
 from ebshrink.models.shared_effects import SharedEffects
 from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.codes import first_rows, renumbered, sum_by
@@ -19,6 +21,7 @@ from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.ordering import median
 from ebshrink.numerics.types import TINY, Array, Rows
 from ebshrink.terms.levels import SCALED_KINDS, ScaledTerm, coarsest_first
+from ebshrink.terms.regression import Regression
 
 _STEP = np.log(2)
 _GRID = _STEP * np.arange(-6, 8)  # log spreads, about the mixed model's
@@ -33,14 +36,14 @@ _NEGLIGIBLE = (0.2, 0.6)  # log scales, over which one fades in, so that a table
 
 
 def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
-    """The terms of levels get their `scales`, each given those of the coarser ones before it."""
+    """The terms of levels get their `scales`, each given those of the coarser ones before it. Any fans come last."""
     groups, data, terms = shared.groups, sample.likelihood, list(shared.terms)
     found = []
     for at, term in enumerate(terms):
         if isinstance(term, ScaledTerm) and term.kind in SCALED_KINDS:
             codes, named = term.codes(groups)
             found.append((at, term, codes, np.flatnonzero(groups.has_data & named)))
-    if not found:
+    if not found and groups.covariates is None:
         return shared
     base, base_variance = as_prior(data, *shared.left_out(), shared.fit.solution.own)
     sample = replace(sample, base=base, base_variance=base_variance)
@@ -72,6 +75,12 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
             of_levels[present] = np.exp(logs) / np.average(np.exp(logs)[levels], weights=scales[rows])
             terms[at] = replace(term, scales=of_levels)
             scales *= of_levels[codes]
+    if groups.covariates is not None:
+        assert isinstance(terms[0], Regression)
+        part = replace(sample, spread_scale=scales)[rows := np.flatnonzero(groups.has_data)]
+        counted = part.frequency * part.likelihood.shows_spread * _credence(data)
+        scores_at = part.spread_scores(part.base, float(as_spread))
+        terms[0] = replace(terms[0], fans=find_fans(groups.take(rows), scores_at, counted, 1 - shared.fit.fit.sharing))
     return replace(shared, terms=terms)
 
 
@@ -90,13 +99,18 @@ def _log_likelihoods(sample: Sample, codes: Rows) -> Array:
 
     levels, parts = in_blocks(summed, len(sample), len(tails))
     sums = sum_by(levels.astype(np.intp), parts)
-    # One group of each level goes to place it. Skewed noise can fake a spread, and so counts for half.
+    # One group of each level goes to place it.
     counts = np.bincount(codes)
-    weights = (1 - 1 / counts) / (1 + counts / _MOST_GROUPS) * (1 + sample.likelihood.symmetry) / 2
+    weights = (1 - 1 / counts) / (1 + counts / _MOST_GROUPS) * _credence(sample.likelihood)
     # Groups that all have one value, such as no events, cannot tell their spread from their level.
     raw = sample.likelihood.unshrunk()[0]
     weights *= sum_by(codes, np.abs(raw - raw[first_rows(codes)][codes])) > 0
     return (sums * weights[:, None]).reshape(len(counts), len(_TAILS), len(_GRID))
+
+
+def _credence(data: Likelihood) -> float:
+    """Skewed noise can fake a spread, and so counts for half."""
+    return (1 + data.symmetry) / 2
 
 
 def _independent_share(misses: Array, series: Rows) -> float:

@@ -76,7 +76,7 @@ class Structure:
         return self.amounts.averaged(additive, priors)
 
     def spread_scale(self, groups: Attributes) -> Array | None:
-        """What multiplies the variance of each group's own part, where levels differ in that."""
+        """What multiplies the variance of each group's own part, where levels or covariates tell of that."""
         return spread_scale((term for term, _ in self.terms), groups)
 
     def _placed(self, groups: Attributes, sample: Sample) -> Sample:

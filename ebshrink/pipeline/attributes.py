@@ -42,10 +42,10 @@ def group_attributes(
     return replace(groups, covariates=target.given(part) if target and target.missing else None), calendar
 
 
-def labels_of(part: Reduced, factors: tuple[str, ...], calendar: Calendar | None = None) -> Attributes:
-    """The attributes as far as the labels give them."""
+def labels_of(part: Reduced, factors: tuple[str, ...], target: Target, calendar: Calendar | None = None) -> Attributes:
+    """The attributes as far as the labels and covariates give them."""
     count = len(part.labels)
-    return group_attributes(part, factors, np.empty((count, 0)), np.ones(count, dtype=bool), calendar)[0]
+    return group_attributes(part, factors, np.empty((count, 0)), np.ones(count, dtype=bool), calendar, target)[0]
 
 
 def with_map(groups: Attributes, part: Reduced) -> Attributes:

@@ -46,6 +46,7 @@ from ebshrink.wording.sentence import sentence
 if TYPE_CHECKING:
     from ebshrink.models.groups import LearnedStructure
     from ebshrink.terms.levels import Levels
+    from ebshrink.terms.regression import Fan
 
 T = TypeVar("T")
 _NOTABLE = 0.1  # of the noise variance
@@ -164,12 +165,12 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
     method = METHODS[settings.method]
     covariates = part.roles.columns("covariate", "factor")
     factors = tuple(name for name in part.levels if name in covariates and method.adaptive)
-    part, noise, noise_levels = (
-        _learn_noise(part, factors, settings) if learns_noise else (part, textbook_noise(part.groups), ())
+    noise = (
+        learn_noise(part.groups, part.unadjusted, _grid_of_counts(part))
+        if learns_noise
+        else textbook_noise(part.groups)
     )
-    subtable = subtable._replace(part=part)
     observed = noise.likelihood(part.groups)
-    scale = Scale.choose(part.groups, observed, stabilise=method.needs_normal)
 
     regressors = [name for name in covariates if name not in factors]
     usable = observed.informative & ~lacking_covariates(part, [] if method.adaptive else regressors)
@@ -182,9 +183,15 @@ def _fit_method(subtable: Subtable, settings: Settings, *, learns_noise: bool) -
             target = replace(target, slopes=())
         target = target.allowing_gaps(part, usable)
         _refuse_significant_only(part, observed)
+    part, noise, levels, fans = (
+        _with_noise_scales(part, noise, factors, target, settings) if learns_noise else (part, noise, (), ())
+    )
+    if part is not subtable.part:
+        subtable, observed = subtable._replace(part=part), noise.likelihood(part.groups)
+    scale = Scale.choose(part.groups, observed, stabilise=method.needs_normal)
     if settings.tau2:
         settings = replace(settings, tau2=settings.tau2 / scale.unit**2)
-    fitter = _PriorFitter(subtable, settings, noise, observed, scale, factors, usable, noise_levels)
+    fitter = _PriorFitter(subtable, settings, noise, observed, scale, factors, usable, levels, fans)
     fit = fitter.fit(target)
     if not target.missing:
         return fit
@@ -220,20 +227,19 @@ def _has_margins(roles: Roles, settings: Settings) -> bool:
     return len(roles.group) > 1 and settings.target is None and roles.target_column is None
 
 
-def _learn_noise(
-    part: Reduced, factors: tuple[str, ...], settings: Settings
-) -> "tuple[Reduced, NoiseModel, tuple[Levels, ...]]":
-    """The noise, and any terms whose levels differ in it. The groups then carry those levels' scales."""
+def _with_noise_scales(
+    part: Reduced, noise: NoiseModel, factors: tuple[str, ...], target: Target, settings: Settings
+) -> "tuple[Reduced, NoiseModel, tuple[Levels, ...], tuple[Fan, ...]]":
+    """The groups with the scales of any levels or fans along which the noise differs; the rest of it; and those."""
     roles, margins = part.roles, _has_margins(part.roles, settings)
-    noise = learn_noise(part.groups, part.unadjusted, _grid_of_counts(part))
-    if part.kind != "two-arm" and (roles.within or roles.time or factors or margins):
+    if part.kind != "two-arm" and (roles.within or roles.time or factors or margins or target.missing):
         from ebshrink.models.level_noise import is_of_rows, learn_with_levels
 
         if is_of_rows(noise):
-            labels = labels_of(part, factors)
-            groups, noise, terms = learn_with_levels(labels, part.groups, part.unadjusted, noise, margins=margins)
-            return replace(part, groups=groups), noise, terms
-    return part, noise, ()
+            labels = labels_of(part, factors, target)
+            groups, noise, terms, fans = learn_with_levels(labels, part.groups, part.unadjusted, noise, margins=margins)
+            return part if groups is part.groups else replace(part, groups=groups), noise, terms, fans
+    return part, noise, (), ()
 
 
 def _refuse_significant_only(part: Reduced, observed: Likelihood) -> None:
@@ -270,6 +276,7 @@ class _PriorFitter:
     factors: tuple[str, ...]  # the covariates whose levels are shrunk
     usable: Mask  # the groups that have data, and the covariates that the method needs
     noise_levels: "tuple[Levels, ...]"
+    noise_fans: "tuple[Fan, ...]"
 
     @property
     def method(self) -> Method:
@@ -299,6 +306,7 @@ class _PriorFitter:
             target=target,
             factors=self.factors if learned or self.noise_levels else (),
             noise_levels=self.noise_levels,
+            noise_fans=self.noise_fans,
             calendar=calendar if learned else None,
             controls="shared" if self.method.adaptive and part.kind == "two-arm" else None,
         )

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from ebshrink.models.outcomes import JointPrior
     from ebshrink.models.shared_effects import Structure
     from ebshrink.terms.levels import Levels
+    from ebshrink.terms.regression import Fan
 
 Obstacle = Literal["too few groups", "its noise is unknown"]
 
@@ -52,6 +53,7 @@ class Stratum(Estimator):
     structure: "Structure | None" = None
     factors: tuple[str, ...] = ()  # the columns whose levels the structure shrinks
     noise_levels: "tuple[Levels, ...]" = ()  # whose scales multiply the variance of their groups' rows
+    noise_fans: "tuple[Fan, ...]" = ()  # as these do
     calendar: Calendar | None = None  # of its periods
     untrended_rule: Rule | None = None  # for new groups, where `rule` has a trend in size
     controls: Literal["shared"] | None = None  # whether the luck of a control that new arms share is taken out
@@ -65,11 +67,12 @@ class Stratum(Estimator):
         part = apply_adjustment(self.adjustment, part)
         if isinstance(part.groups, Contrasts) and not self.controls:
             part = replace(part, groups=replace(part.groups, control=None))
-        if self.noise_levels:
+        if self.noise_levels or self.noise_fans:
             from ebshrink.models.level_noise import with_noise_scales
 
-            labels = labels_of(part, self.factors, self.calendar)
-            part = replace(part, groups=with_noise_scales(part.groups, labels, self.noise_levels, self.noise))
+            labels = labels_of(part, self.factors, self.target, self.calendar)
+            scaled = with_noise_scales(part.groups, labels, self.noise_levels, self.noise_fans, self.noise)
+            part = replace(part, groups=scaled)
         observed = self.noise.likelihood(part.groups)
         sample = to_sample(part, observed, self.noise, self.scale, self.target)
         controls = Controls.of(part.groups)

@@ -24,7 +24,7 @@ from ebshrink.stored.noise import read_noise, write_noise
 from ebshrink.stored.outcomes import read_joint, write_joint
 from ebshrink.stored.record import Json, Record, covariances, expect, triangles, without_defaults
 from ebshrink.stored.rules import read_rule, write_rule
-from ebshrink.stored.terms import read_noise_levels, read_terms, write_fields
+from ebshrink.stored.terms import read_noise_fans, read_noise_levels, read_terms, write_fields
 
 Options = TypeVar("Options", Roles, Settings)
 
@@ -90,6 +90,7 @@ def _write_stratum(stratum: Stratum) -> Json:
         "untrended_rule": stratum.untrended_rule and write_rule(stratum.untrended_rule),
         **{key: write_fields(getattr(stratum, key)) for key in ("adjustment", "structure", "factors", "calendar")},
         "noise_levels": write_fields(stratum.noise_levels),
+        "noise_fans": write_fields(stratum.noise_fans),
         "obstacle": stratum.obstacle,
         "joint": stratum.joint and write_joint(stratum.joint),
         "controls": stratum.controls,
@@ -97,7 +98,7 @@ def _write_stratum(stratum: Stratum) -> Json:
         "peers": stratum.peers and stratum.peers._asdict(),
         "period_means": stratum.period_means and without_defaults(stratum.period_means._asdict()),
     }
-    return without_defaults(content, key=[], factors=[], noise_levels=[], scale={}, target={})
+    return without_defaults(content, key=[], factors=[], noise_levels=[], noise_fans=[], scale={}, target={})
 
 
 def _read_stratum(record: Record, family: str, roles: Roles) -> Stratum:
@@ -133,6 +134,7 @@ def _read_stratum(record: Record, family: str, roles: Roles) -> Stratum:
         structure=structure,
         factors=factors,
         noise_levels=read_noise_levels(record, noise, roles),
+        noise_fans=read_noise_fans(record, noise, target),
         calendar=calendar,
         controls=record.text("controls", None, allowed=("shared",)),
         untrended_rule=untrended if "untrended_rule" in record else None,

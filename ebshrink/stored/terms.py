@@ -19,6 +19,7 @@ from ebshrink.models.level_noise import is_of_rows
 from ebshrink.models.shared_effects import Structure
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.pipeline.attributes import own_columns
+from ebshrink.pipeline.target import Target
 from ebshrink.reduce.periods import Calendar
 from ebshrink.reduce.roles import Roles
 from ebshrink.stored.migrated_terms import MIGRATED_TERMS
@@ -26,6 +27,7 @@ from ebshrink.stored.record import Record, expect
 from ebshrink.terms.base import Attributes, FittedTerm, Key
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.registry import TERMS
+from ebshrink.terms.regression import Fan
 
 _TYPES = TERMS | MIGRATED_TERMS
 _TYPE_NAMES = {term: name for name, term in _TYPES.items()}
@@ -95,6 +97,15 @@ def read_noise_levels(stratum: Record, noise: NoiseModel, roles: Roles) -> tuple
         expect(term.scales.size and term.fits(len(term.scales)), "a term's labels do not match its scales")
         expect(max(term.keys) < _key_count(roles, stratum.texts("factors")), "a term has an unknown column")
     return terms
+
+
+def read_noise_fans(stratum: Record, noise: NoiseModel, target: Target) -> tuple[Fan, ...]:
+    """The fans of the noise along the target's covariates."""
+    fans = tuple(_read_fields(Fan, each) for each in stratum.records("noise_fans"))
+    for fan in fans:
+        expect(is_of_rows(noise), "only the noise of rows can fan out")
+        expect(target.missing and fan.column < len(target.slopes), "a fan has an unknown column")
+    return fans
 
 
 def _key_count(roles: Roles, factors: tuple[str, ...]) -> int:

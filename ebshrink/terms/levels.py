@@ -13,6 +13,7 @@ from ebshrink.latent.prediction import NewRows
 from ebshrink.numerics.codes import combined, first_rows, outer_levels, renumbered, sum_by
 from ebshrink.numerics.types import Array, Mask, Rows
 from ebshrink.terms.base import Attributes, Key, Term, check
+from ebshrink.terms.regression import Fan, Regression
 
 # Their levels may differ in spread or in noise.
 SCALED_KINDS = ("parent", "factor", "column", "period", "lasting", "ramp")
@@ -120,9 +121,11 @@ def coarsest_first(codes: Rows, sizes: Array) -> tuple[int, float]:
     return len(counts), -float(np.sum(sum_by(levels, sizes) ** 2 / counts))
 
 
-def spread_scale(terms: Iterable[Term], rows: Attributes) -> Array | None:
-    """The product of the terms' scales at these rows, if any has them."""
-    scales = [term.scale_at(rows) for term in terms if isinstance(term, ScaledTerm) and term.scales.size]
+def spread_scale(terms: Iterable[Term | Fan], rows: Attributes) -> Array | None:
+    """The product of the terms' scales and fans at these rows, if any has them."""
+    parts = [part for term in terms for part in (term.fans if isinstance(term, Regression) else [term])]
+    scales = [part.scale_at(rows) for part in parts if isinstance(part, ScaledTerm) and part.scales.size]
+    scales += [np.exp(part.at(rows)) for part in parts if isinstance(part, Fan)]
     return np.prod(scales, axis=0) if scales else None
 
 

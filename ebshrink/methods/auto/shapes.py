@@ -14,8 +14,9 @@ from scipy.special import expit
 
 from ebshrink.likelihoods.base import Expansion
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.methods.auto.size_trend import SpreadSlope, slopes, with_uncertain_slope
+from ebshrink.methods.auto.size_trend import slopes, with_uncertain_slope
 from ebshrink.numerics.interpolation import ramp
+from ebshrink.numerics.log_variance import SpreadSlope
 from ebshrink.numerics.mixture_weights import best_weights, normalise
 from ebshrink.numerics.types import Array
 from ebshrink.priors import flexible

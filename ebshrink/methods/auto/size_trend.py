@@ -5,11 +5,11 @@ spread. `trending_nodes` fits the curve and the spread's slope in size, and shri
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
+from ebshrink.numerics.log_variance import STEEPEST_SLOPE, SpreadSlope, learn_slope
 from ebshrink.numerics.ordering import median, weighted_quantile
 from ebshrink.numerics.types import Array
 from ebshrink.priors.conjugate import ROUGH, TargetRegression, nodes
@@ -24,11 +24,7 @@ _EXTREME_VARIANCE = 100.0  # times the upper quartile
 # spread in standardised log size had about this mean and sd.
 USUAL_SLOPE, SLOPE_SD = -0.25, 0.5
 _WIDER_FOR_INTERVALS = 3.0  # times that sd, since some tables have far steeper slopes
-_STEEPEST_SLOPE = 3.0
 _PLAIN_SLOPE = 2.0  # standard errors
-_DIFFERENCE = 0.01
-_STENCIL = _DIFFERENCE * np.array([[-1], [0], [1]])
-_MOST_STEPS = 30
 _SLACK = 0.5  # for fits that only set the ridge and start the others
 
 
@@ -75,15 +71,6 @@ def size_position(extended: Sample) -> Array:
     return extended.spread_columns[:, 0]
 
 
-class SpreadSlope(NamedTuple):
-    """The slope of log spread in standardised log size."""
-
-    slope: float
-    sd: float
-    pivot: float = 0.0  # the size at which the spread is known independently of the slope
-    sandwich_sd: float = 0.0  # which allows for tails that are heavier than the model's
-
-
 def trending_nodes(extended: Sample, spread: float, strength: float) -> tuple[Nodes, SpreadSlope]:
     """The conjugate prior with a trend, starting from its spread without one; and the slope that intervals take.
 
@@ -91,7 +78,8 @@ def trending_nodes(extended: Sample, spread: float, strength: float) -> tuple[No
     """
     usual = SpreadSlope(USUAL_SLOPE * strength, SLOPE_SD * strength)
     ridge, coefficients = _choose_ridge(extended, spread, usual.slope, strength)
-    in_size = _learn_slope(extended, extended.centres(coefficients), spread, usual)
+    scores_at = extended.spread_scores(extended.centres(coefficients), spread)  # the centres hardly depend on the slope
+    in_size = learn_slope(scores_at, size_position(extended), extended.frequency, usual)
     best = _limited(in_size, usual, extended.likelihood.normality)
     wider = _limited(_widened(in_size, usual), usual, extended.likelihood.normality)
     # Small groups say little of their own spread, so the wider prior may widen their intervals but never narrow them.
@@ -105,7 +93,7 @@ def _widened(learned: SpreadSlope, usual: SpreadSlope) -> SpreadSlope:
     """The same evidence under a wider prior, by the normal approximation."""
     variance = 1 / (learned.sd**-2 - usual.sd**-2 + (_WIDER_FOR_INTERVALS * usual.sd) ** -2)
     slope = usual.slope + (learned.slope - usual.slope) * variance / learned.sd**2
-    return learned._replace(slope=float(np.clip(slope, -_STEEPEST_SLOPE, _STEEPEST_SLOPE)), sd=variance**0.5)
+    return learned._replace(slope=float(np.clip(slope, -STEEPEST_SLOPE, STEEPEST_SLOPE)), sd=variance**0.5)
 
 
 def _limited(learned: SpreadSlope, usual: SpreadSlope, normality: float) -> SpreadSlope:
@@ -151,33 +139,3 @@ def _choose_ridge(sample: Sample, spread: float, in_size: float, strength: float
     left = link_spread + min(median(sample.linked.variance), data.link_unit**2) / 4
     ridge = penalised / (strength**2 * ridge_variance(free[curve] @ axes * information, information, left))
     return ridge, np.linalg.solve(np.eye(len(ridge)) + covariance * ridge, free)
-
-
-def _learn_slope(sample: Sample, centres: Array, spread: float, usual: SpreadSlope) -> SpreadSlope:
-    """The slope at its posterior mode. The centres are held still, since they hardly depend on the spreads."""
-    basis = np.array([np.ones(len(sample)), size_position(sample)])
-    weighted = basis * sample.frequency
-    estimate = np.array([np.log(spread), usual.slope])
-    precision = np.diag([0.5, usual.sd**-2])  # the first only steadies the steps in the level, whose prior is flat-sd
-    for _ in range(_MOST_STEPS):
-        spreads = sample.widened(sample.scales * np.exp(estimate @ basis + _STENCIL))
-        below, at, above = sample.likelihood.log_marginal(centres, spreads)
-        scores = (above - below) / (2 * _DIFFERENCE)
-        curvatures = (2 * at - above - below) / _DIFFERENCE**2
-        gradient = weighted @ scores + precision @ [1, usual.slope - estimate[1]]
-        outer = (weighted * scores**2) @ basis.T + precision
-        observed = (weighted * curvatures) @ basis.T + precision
-        # The outer product of the scores (Berndt, Hall, Hall and Hausman 1974) is never negative, but it is far too
-        # small for clustered values, where its steps would overshoot without end. So the firmer of the two is used.
-        least_outer, least_observed = np.linalg.eigvalsh([outer, observed])[:, 0]
-        step = np.linalg.solve(outer if least_outer >= least_observed else observed, gradient)
-        estimate = estimate + step / max(np.abs(step).max(), 1)
-        if step @ gradient < 0.01:
-            break
-    bread = np.linalg.lstsq(observed, [0.0, 1.0])[0]
-    return SpreadSlope(
-        slope=float(np.clip(estimate[1], -_STEEPEST_SLOPE, _STEEPEST_SLOPE)),
-        sd=float(np.sqrt(np.linalg.inv(outer)[1, 1])),
-        pivot=outer[0, 1] / outer[0, 0],
-        sandwich_sd=float(np.sqrt(bread @ outer @ bread)),
-    )
