@@ -106,7 +106,7 @@ def _unequal_terms(terms: list[Levels], labels: Attributes, ratios: _Ratios) -> 
     coded = [(term, term.codes(labels)[0]) for term in terms]
     for term, codes in sorted(coded, key=lambda each: coarsest_first(each[1][seen], np.log1p(ratios.values[seen]))):
         scales, df = _scales(codes, ratios)
-        if np.ptp(scales):  # a level that has shown nothing of its noise is left out, and so counts as new
+        if len(np.unique(scales[df > 0])) > 1:  # a level that has shown nothing is left out, and so counts as new
             variance, shown = float(np.log(scales[df > 0]).var()), replace(labels, has_data=df[codes] > 0)
             found.append(replace(term, scales=scales).learned(shown, np.array([variance]), scales)[0])
             ratios = ratios.over(found[-1].scale_at(labels))

@@ -145,3 +145,11 @@ def test_a_level_whose_rows_are_all_zero_leaves_the_others_covered():
     dormant = [data.assign(value=data["value"].where(data["level"] > 0, 0)) for data in dormant]
     rows = pd.concat(with_truth(data, ebshrink.fit(data, **NESTED).table) for data in dormant).query("level > 0")
     assert rows["truth"].between(rows["lower"], rows["upper"]).mean() > 0.95 - 3 * np.sqrt(0.95 * 0.05 / len(rows))
+
+
+@pytest.mark.parametrize("role", ["within", "factor"])
+def test_one_level_with_several_groups_has_no_other_to_differ_from(role):
+    data = table(0, noise=1.0, rows=10).query("child < 10")
+    data = data.assign(level=np.where(data["child"] < 4, "chain", data["child"]))
+    found = ebshrink.fit(data, **ROWS, **{role: "level"}).table
+    assert found["raw_se"].to_numpy() == pytest.approx(10**-0.5, rel=0.4)
