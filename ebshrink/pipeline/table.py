@@ -62,8 +62,10 @@ _WORDS = {"verdict": ["below", "", "above"], "band": ["very low", "low", "", "hi
 
 
 def joined(placements: Sequence[Placement], scores: Sequence[Scores]) -> Scores:
-    """The strata's columns in the order of the table."""
-    return {name: gathered(placements, [each[name] for each in scores]) for name in scores[0]}
+    """The strata's columns in the order of the table. A stratum that lacks one has NaN."""
+    pairs = [(own, np.full(len(each.rows), np.nan)) for each, own in zip(placements, scores, strict=True)]
+    names = dict.fromkeys(name for each in scores for name in each)
+    return {name: gathered(placements, [each.get(name, blank) for each, blank in pairs]) for name in names}
 
 
 def in_user_units(scores: Scores, transform: str) -> Scores:

@@ -280,10 +280,12 @@ class Roles:
             raise InputError("--wide with one --group takes only --time, --ignore, and --value or --events.")
 
     def _refuse_shared_column(self, *roles: str) -> None:
+        """One outcome's successes may be the next one's trials, as in a funnel. Each is checked again on its own."""
         seen: dict[str, str] = {}
+        several = [role for role in _PER_OUTCOME if len(self.columns(role)) > 1]
         for role in roles:
-            for name in {*self.columns(role)} if role in _PER_OUTCOME else self.columns(role):
-                if name in seen:
+            for name in self.columns(role):
+                if name in seen and not (role in several and seen[name] in several):
                     raise InputError(f"Column {name!r} is given twice, as {flag_of(seen[name])} and {flag_of(role)}.")
                 seen[name] = role
 

@@ -451,3 +451,29 @@ def test_a_burst_in_one_rare_outcome_does_not_rule_out_another(tmp_path):
     both.save(tmp_path / "model.json")
     for table in (both.table, ebshrink.load(tmp_path / "model.json").predict(data)):
         assert table.query("outcome == 'a'")["upper"].min() > alone.table["upper"].min() / 2
+
+
+@pytest.mark.parametrize("late", ["a", "b"])
+def test_any_outcome_may_lack_the_latest_period(late):
+    rng = np.random.default_rng(0)
+    frame = pd.MultiIndex.from_product([range(20), range(2018, 2024)], names=["group", "year"]).to_frame(index=False)
+    frame["n"] = rng.integers(100, 400, len(frame))
+    frame = frame.assign(a=rng.binomial(frame["n"], 0.2), b=rng.binomial(frame["n"], 0.1))
+    frame[late] = frame[late].mask(frame["year"] == 2023)
+    table = ebshrink.fit(frame, group="group", time="year", successes=["a", "b"], trials="n").table
+    assert table["observed_lower"].notna().equals((table["outcome"] == late) & (table["year"] == 2023))
+
+
+def test_the_successes_of_one_step_of_a_funnel_are_the_trials_of_the_next(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"group": range(50), "visits": rng.integers(100, 2000, 50)})
+    frame["clicks"] = rng.binomial(frame["visits"], rng.beta(10, 40, 50))
+    frame["orders"] = rng.binomial(frame["clicks"], rng.beta(10, 40, 50))
+    steps = {"group": "group", "successes": ["clicks", "orders"]}
+    fit = ebshrink.fit(frame, **steps, trials=["visits", "clicks"])
+    copied = ebshrink.fit(frame.assign(again=frame["clicks"]), **steps, trials=["visits", "again"])
+    pd.testing.assert_frame_equal(fit.table, copied.table)
+    fit.save(tmp_path / "model.json")
+    pd.testing.assert_frame_equal(ebshrink.load(tmp_path / "model.json").predict(frame), fit.predict(frame))
+    with pytest.raises(InputError, match="'clicks' is given twice"):
+        ebshrink.fit(frame, **steps, trials=["clicks", "visits"])
