@@ -95,6 +95,8 @@ def with_trends_and_seasons(groups: Attributes, terms: list[Term], sites: Sites)
     solution, chosen, withheld = _rough_fit(_model(some, fitted), sites), [], 0.0
     for term in (*seasons, *trends):
         test = _score_test(solution, [at for at, other in enumerate(fitted) if other is not term], term.block(some))
+        if (at := next((at for at, other in enumerate(fitted) if other is term), None)) is not None:
+            test = test._replace(squares=max(test.squares, test.df * _least_mean_square(solution, at)))
         if isinstance(term, Trend):
             test = test._replace(odds=_PRIOR_ODDS + _LONE_TREND_ODDS / float(series[-1]) ** 2)
             withheld += term.slopes(test.withheld)[0] ** 2
@@ -126,6 +128,15 @@ def _rough_fit(model: MixedModel, sites: Sites) -> Solution:
         refresh=sites.refresh,
         solver=solver_for(model, len(sites.seen), exact=False),
     ).solution
+
+
+def _least_mean_square(fit: Solution, at: int) -> float:
+    """Half of what a fitted block's estimates have, in units of their noise, judging by how little they were shrunk.
+
+    A score fails for a very large effect, as of shops that shut on Sundays. Its data are linear only about this fit.
+    """
+    shrinkage = fit.model.blocks[at].precision(fit.parameters.blocks[at]) * fit.variances.blocks[at].diagonal
+    return 0.5 / max(float(shrinkage.mean()), TINY)
 
 
 def _score_test(fit: Solution, beside: list[int], block: Block) -> _ScoreTest:

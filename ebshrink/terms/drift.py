@@ -39,6 +39,7 @@ class Drift(LabelledTerm):
     lifetime: float = 1.0  # the periods over which the correlation falls to 1/e
     places: Array = field(default_factory=lambda: np.zeros(0))  # of the last states
     jumps: Array | None = None  # the variance that each has from them
+    last_jumps: Array | None = None  # the part of each that came with its last period, and so may not last
     scales: Array | None = None  # of each one's variance, where the groups differ in that
     slowest: float | None = None  # the least plausible rate of fading, over the fitted one
     jump_rate: float = 0.0  # how many jumps a group has in a period
@@ -50,7 +51,8 @@ class Drift(LabelledTerm):
         super().__post_init__()
         check(self.lifetime > 0, "'lifetime' is out of range")
         check(self.slope_variance >= 0, "'slope_variance' is out of range")
-        check(self.jumps is None or self.jumps.shape == self.places.shape, "a drift's jumps do not match its states")
+        for jumps in (self.jumps, self.last_jumps):
+            check(jumps is None or jumps.shape == self.places.shape, "a drift's jumps do not match its states")
         check(self.jumps is None or self.jumps.min(initial=0) >= 0, "'jumps' is out of range")
         check(self.scales is None or self.scales.shape == self.places.shape, "a drift's scales do not match its states")
         check(self.scales is None or self.scales.min(initial=1) > 0, "'scales' is out of range")
@@ -73,9 +75,10 @@ class Drift(LabelledTerm):
         variance = self.variance * scales
         lost = np.where(known, -np.expm1(-np.abs(elapsed) / self.lifetime), 1.0)
         carried = 1 - lost * _fading_share(variance, 0.0 if self.jumps is None else self.jumps[states] * known)
-        return NewRows(
-            Indexed(states, carried), variance * lost * (1 + carried), self._widening(elapsed, variance) * known
-        )
+        # Nothing tells a jump in the last period from a period that is far off by itself. Each has an even chance.
+        half = 0.0 if self.last_jumps is None else self.last_jumps[states] * carried * (elapsed > 0) / 2
+        widening = self._widening(elapsed, variance) * known
+        return NewRows(Indexed(states, carried), variance * lost * (1 + carried) + half**2, widening, -half)
 
     def _widening(self, elapsed: Array, variance: Array | float) -> Array:
         """A forecast's added variance: for a drift that fades at its `slowest`, for slopes, and for likely jumps."""
@@ -103,8 +106,10 @@ class Drift(LabelledTerm):
         jumps = (block.earlier_jumps + block.jumps + np.zeros(block.size))[kept]
         steps = block.steps(solution.parameters.blocks[at])
         far = block.jumps / steps.variance / block.gaps[np.isfinite(block.gaps)].sum()
-        squares = _innovations(steps, solution.means.blocks[at], solution.variances.blocks[at])[0] ** 2
-        term = replace(self, jump_rate=float(far.sum()), jump_variance=float(far @ squares))
+        innovations = _innovations(steps, solution.means.blocks[at], solution.variances.blocks[at])[0]
+        last_jumps = (innovations * block.jumps / steps.variance)[kept]
+        term = replace(self, jump_rate=float(far.sum()), jump_variance=float(far @ innovations**2))
+        term = replace(term, last_jumps=last_jumps if last_jumps.any() else None)
         scales = (block.scales + np.zeros(block.size))[kept]
         term = replace(term, scales=scales if (scales != 1).any() else None)
         change, sd = solution.likely_change(at, 1)

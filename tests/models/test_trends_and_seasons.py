@@ -265,3 +265,33 @@ def test_a_lone_series_follows_most_of_a_moderate_trend():
         table = ebshrink.fit(series, group="shop", time="t", value="y", se="se", ahead=8).table.set_index("t")
         forecasts.append(table.loc[27, "estimate"])
     assert np.mean(forecasts) > 0.12 * 19
+
+
+@pytest.mark.parametrize("size", [-4.0, 3.0])
+@pytest.mark.parametrize("lasts", [False, True])
+def test_the_forecast_reaches_both_readings_of_a_far_last_period(lasts, size, tmp_path):
+    paths = np.cumsum(normal(0.05, 30, 23), axis=1)
+    paths[0, 19 : None if lasts else 20] += size
+    fit, future, *_ = trial(paths, 3)
+    fit.save(tmp_path / "model.json")
+    coming = future[future["shop"] == 0]
+    for table in (
+        fit.table.query("note == 'forecast' and shop == 0"),
+        ebshrink.load(tmp_path / "model.json").predict(coming.assign(y=np.nan)),
+    ):
+        assert ((table["lower"] < coming["y"].mean()) & (coming["y"].mean() < table["upper"])).all()
+        assert (table["upper"] - table["lower"] < 2.5 * abs(size)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_shops_that_shut_on_sundays_are_forecast_to_open_on_monday(seed):
+    random = np.random.default_rng(seed)
+    days = pd.date_range("2024-01-01", periods=63)
+    frame = pd.MultiIndex.from_product([range(30), days], names=["shop", "day"]).to_frame(index=False)
+    is_shut = (frame["shop"] < 20) & (frame["day"].dt.dayofweek == 6)
+    frame["truth"] = random.lognormal(4, 0.5, 30)[frame["shop"]] * ~is_shut
+    past = frame.assign(sales=random.poisson(frame["truth"]), days=1)[frame["day"] < days[56]]
+    table = ebshrink.fit(past, group="shop", time="day", events="sales", exposure="days", ahead=7).table
+    found = table.query("note == 'forecast'").merge(frame[~is_shut])
+    assert np.median(np.abs(found["estimate"] / found["truth"] - 1)) < 0.1
