@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from ebshrink.likelihoods.normal import Normal
 from ebshrink.likelihoods.poisson import Poisson
 from ebshrink.likelihoods.sample import Sample
 from ebshrink.methods.auto.shapes import tempering
 from ebshrink.numerics.interpolation import ramp
-from ebshrink.numerics.types import Array
+from ebshrink.numerics.types import TINY, Array
 from ebshrink.priors.outliers import without_mistakes
 from ebshrink.priors.rule import Rule, exactly
 from ebshrink.terms.base import Attributes, check
@@ -23,6 +24,7 @@ from ebshrink.terms.base import Attributes, check
 _SKEWNESS = (0.01, 0.05)  # of a typical group's mean, over which the log link fades in
 _NEGATIVE_SHARE = (0.0, 0.02)  # of the sum of the values' sizes, over which it fades out
 _LOG_SD = (0.15, 0.3)  # of the priors' means, over which it fades in too
+_FAR_APART, _POWER = (0.4, 0.7), (0.2, 0.4)  # the same for stated errors: a log sd, and the power that they grow as
 _LEAST_LEVEL = 0.5  # standard errors; no true amount is taken to be smaller when its noise is set
 _PLAUSIBLE, _LEVEL_STEPS = 3.0, 5  # standard errors
 _WIDEST = 2.0  # a variance of log amounts, beyond which a normal prior is as good as flat
@@ -94,12 +96,26 @@ class Amounts:
 
 
 def plausibility(sample: Sample, zero: float) -> float:
-    """From 0 to 1: how far these groups look like amounts, which are never negative and have noise skewed upward."""
-    if not (sample.likelihood.weighted_by_average and sample.parameters):
+    """From 0 to 1: how far these groups look like amounts, which are never negative and are noisier where larger.
+
+    Rows show that by their skewness. Stated standard errors show it by growing with their estimates.
+    """
+    if not (sample.likelihood.identity_link and sample.parameters):
         return 0.0
-    amounts = sample.normal.x - zero
-    negative = -np.minimum(amounts, 0).sum() / np.abs(amounts).sum()
-    return ramp(sample.normal.upward_skewness, *_SKEWNESS) * (1 - ramp(negative, *_NEGATIVE_SHARE))
+    data = sample.normal
+    amounts = data.x - zero
+    negative = -np.minimum(amounts, 0).sum() / (np.abs(amounts).sum() + TINY)
+    noisier = ramp(data.upward_skewness, *_SKEWNESS) if data.weighted_by_average else _growth_of_errors(amounts, data)
+    return noisier * (1 - ramp(negative, *_NEGATIVE_SHARE))
+
+
+def _growth_of_errors(amounts: Array, data: Normal) -> float:
+    """From 0 to 1. The amounts must lie far apart, and their standard errors grow as a power of them."""
+    se = np.sqrt(data.variance)
+    logs = np.log(np.hypot(amounts, np.median(se[amounts <= np.median(amounts)])))
+    logs -= logs.mean()
+    power = logs @ np.log(se) / (logs @ logs + TINY)
+    return ramp(float(logs.std()), *_FAR_APART) * ramp(float(power), *_POWER)
 
 
 def as_counts(sample: Sample, priors: Priors, zero: float) -> Sample:

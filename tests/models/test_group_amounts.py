@@ -132,3 +132,27 @@ def test_a_store_whose_rare_sales_jump_does_not_run_away():
         table = ebshrink.fit(sales, group="store", time="week", value="y").table
         errors = table[["estimate", "raw"]].sub(truth[::6], axis=0).pow(2).sum()
         assert errors["estimate"] < errors["raw"]
+
+
+def revenues(seed, grow):
+    """Firms of very different sizes over ten years, with standard errors that grow with the root of the value."""
+    random = np.random.default_rng(seed)
+    firms = pd.MultiIndex.from_product([range(40), range(10)], names=["firm", "year"]).to_frame(index=False)
+    truth = grow(random.lognormal(8, 1.3, 40)[firms["firm"]], firms["year"] + random.normal(0, 0.7, 400))
+    firms = firms.assign(truth=truth, se=5 * np.sqrt(truth))
+    past = firms.assign(y=random.normal(truth, firms["se"])).query("year < 8")
+    return ebshrink.fit(past, group="firm", time="year", value="y", se="se", ahead=2).table.merge(firms)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("grow", "most_error"),
+    [(lambda level, years: level * 1.04**years, 0.65), (lambda level, years: level + 300 + 30 * years, 0.25)],
+    ids=["by percentages", "by sums"],
+)
+def test_estimates_with_stated_errors_multiply_where_the_data_show_it(grow, most_error):
+    found = pd.concat(revenues(seed, grow) for seed in range(5))
+    largest = found[found["truth"] > found["truth"].quantile(0.85)]
+    assert largest["truth"].between(largest["lower"], largest["upper"]).mean() > 0.9
+    past = found.query("year < 8")
+    assert ((past["estimate"] - past["truth"]) ** 2).sum() < most_error * ((past["raw"] - past["truth"]) ** 2).sum()
