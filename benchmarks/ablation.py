@@ -21,6 +21,7 @@ from ebshrink.likelihoods import student
 from ebshrink.methods import auto
 from ebshrink.methods.auto import shapes, size_trend
 from ebshrink.noise import arms, counts, measurements, stated, truncation, variances
+from ebshrink.numerics import log_variance
 from ebshrink.posterior import summaries
 from ebshrink.priors import outliers
 from ebshrink.priors.flexible import NO_WEIGHT
@@ -92,7 +93,7 @@ OF_THE_PRIOR = {
     "size trend": (size, "_FREEDOM_FOR_TREND", NEVER, "size_matters_with_a_covariate"),
     "waves in the trend": (size, "_POLYNOMIALS", size._POLYNOMIALS * 1e-3, "size_matters_with_a_covariate"),
     "no trend in few groups": (size, "_FREEDOM_FOR_TREND", ALWAYS, "ten_studies"),
-    "spread's slope in size": (size_trend, "_STEEPEST_SLOPE", 0, "small_groups_differ"),
+    "spread's slope in size": (log_variance, "_STEEPEST_SLOPE", 0, "small_groups_differ"),
     "usual slope": (size_trend, "USUAL_SLOPE", 0, "small_groups_differ"),
     "uncertainty in that slope": (shapes, "with_uncertain_slope", lambda nodes, _: nodes, "single_heavy_tailed_rows"),
     "limit on that slope": (size_trend, "_limited", lambda learned, *_: learned, "few_skewed_rows"),

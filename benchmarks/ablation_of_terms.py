@@ -316,7 +316,7 @@ ABLATIONS = {
     "amounts multiply": (group_amounts, "_SKEWNESS", (1e9, 2e9), takings),
     "trend in size": (size.SizeTrend, "over", lambda *_: None, large_children_do_better),
     "covariates' curves": (curve, "_MOST_SHAPES", 0, curved),
-    "fans along covariates": (fans, "_NEGLIGIBLE", (1e9, 2e9), fanning),
+    "fans along covariates": (fans, "_NEGLIGIBLE", 1e9, fanning),
     "pairs of covariates": (pairs, "_FADING", (2, 3), interacting),
     "shrinking useless lines": (covariates, "LIKELY", _ALWAYS, mostly_useless),
     "ceilings on doubtful factors": (covariates, "_FACTORS_FADING", (-2, -1), useless_factors),

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit, logit, ndtr
 
-from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.log_variance import LogVarianceScores, SpreadSlope, learn_slope
 from ebshrink.numerics.ordering import quantile
 from ebshrink.numerics.types import TINY, Array
@@ -20,7 +19,7 @@ _SCORES = np.arange(-2.0, 3.0)  # of a covariate's knots
 _PRIOR = SpreadSlope(0.0, 0.7)  # of the log variance, for an sd of the scores
 _TOWARD_ONE_END, _TOWARD_BOTH = 0.25, 0.1  # prior chances, which the covariates share (Scott and Berger 2010)
 _SLIGHT_CHANCE = 0.2  # taken off each one's, so that most tables have no fan at all
-_NEGLIGIBLE = (0.1, 0.3)  # sds of the log variance, over which a fan fades in
+_NEGLIGIBLE = 0.1  # taken off the sd of the log variance, for the same reason
 
 
 def find_fans(groups: Attributes, scores_at: LogVarianceScores, counted: Array, trust: float = 1.0) -> tuple[Fan, ...]:
@@ -55,7 +54,7 @@ def _fitted(
     direction = np.sum([weight * shape.at(groups) for shape, weight in found], axis=0)
     position = (direction - direction.mean()) / direction.std()
     slope = chances.max() * learn_slope(scores_at, position, counted, _PRIOR).slope
-    if not (size := slope * ramp(slope, *_NEGLIGIBLE) / direction.std()):
+    if not (size := max(slope - _NEGLIGIBLE, 0) / direction.std()):
         return []
     level = np.log(np.mean(np.exp(size * direction))) / sum(weight**2 for _, weight in found)
     return [replace(shape, logs=weight * (size * shape.logs - weight * level)) for shape, weight in found]

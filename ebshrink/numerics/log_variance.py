@@ -7,7 +7,7 @@ import numpy as np
 
 from ebshrink.numerics.types import Array
 
-STEEPEST_SLOPE = 3.0
+_STEEPEST_SLOPE = 3.0
 _MOST_STEPS = 30
 
 # Given the logarithm of what multiplies each group's variance, its log density's slope and negative curvature.
@@ -21,6 +21,10 @@ class SpreadSlope(NamedTuple):
     sd: float
     pivot: float = 0.0  # the position at which the variance is known independently of the slope
     sandwich_sd: float = 0.0  # which allows for tails that are heavier than the model's
+
+
+def within_limits(slope: float) -> float:
+    return float(np.clip(slope, -_STEEPEST_SLOPE, _STEEPEST_SLOPE))
 
 
 def learn_slope(scores_at: LogVarianceScores, position: Array, frequency: Array, usual: SpreadSlope) -> SpreadSlope:
@@ -43,7 +47,7 @@ def learn_slope(scores_at: LogVarianceScores, position: Array, frequency: Array,
             break
     bread = np.linalg.lstsq(observed, [0.0, 1.0])[0]
     return SpreadSlope(
-        slope=float(np.clip(estimate[1], -STEEPEST_SLOPE, STEEPEST_SLOPE)),
+        slope=within_limits(estimate[1]),
         sd=float(np.sqrt(np.linalg.inv(outer)[1, 1])),
         pivot=outer[0, 1] / outer[0, 0],
         sandwich_sd=float(np.sqrt(bread @ outer @ bread)),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ebshrink.likelihoods.sample import Sample
-from ebshrink.numerics.log_variance import STEEPEST_SLOPE, SpreadSlope, learn_slope
+from ebshrink.numerics.log_variance import SpreadSlope, learn_slope, within_limits
 from ebshrink.numerics.ordering import median, weighted_quantile
 from ebshrink.numerics.types import Array
 from ebshrink.priors.conjugate import ROUGH, TargetRegression, nodes
@@ -93,7 +93,7 @@ def _widened(learned: SpreadSlope, usual: SpreadSlope) -> SpreadSlope:
     """The same evidence under a wider prior, by the normal approximation."""
     variance = 1 / (learned.sd**-2 - usual.sd**-2 + (_WIDER_FOR_INTERVALS * usual.sd) ** -2)
     slope = usual.slope + (learned.slope - usual.slope) * variance / learned.sd**2
-    return learned._replace(slope=float(np.clip(slope, -STEEPEST_SLOPE, STEEPEST_SLOPE)), sd=variance**0.5)
+    return learned._replace(slope=within_limits(slope), sd=variance**0.5)
 
 
 def _limited(learned: SpreadSlope, usual: SpreadSlope, normality: float) -> SpreadSlope:
