@@ -42,7 +42,9 @@ class Ramp(ScaledTerm):
     def __post_init__(self) -> None:
         super().__post_init__()
         check(self.starts.size and self.chances.shape == self.starts.shape, "a ramp's chances do not match its starts")
-        check(len(self.doubts) in (0, len(self.starts)) and (self.doubts >= 0).all(), "'doubts' is out of range")
+        if not self.doubts.size:
+            object.__setattr__(self, "doubts", np.zeros(len(self.starts)))
+        check(self.doubts.shape == self.starts.shape and (self.doubts >= 0).all(), "'doubts' is out of range")
         check(self.chances.min() >= 0 and self.chances.max() <= 1, "'chances' is out of range")
         check(len(self.scales) in (0, len(_STAGES) + 1) and (self.scales > 0).all(), "'scales' is out of range")
 
@@ -100,8 +102,7 @@ class Ramp(ScaledTerm):
 
     def design(self, rows: Attributes) -> NewRows:
         at, known = self._find(rows)
-        doubts = self.doubts[at] if self.doubts.size else 0.0
-        return NewRows(Dense(self._columns(rows)), widening=np.where(known, doubts, self.variance))
+        return NewRows(Dense(self._columns(rows)), widening=np.where(known, self.doubts[at], self.variance))
 
     def learned(self, rows: Attributes, parameters: Array, means: Array) -> tuple[Self, Rows]:
         """A series' level is off by the curve's mean over its periods, if its wave has no ramp, or one twice as deep.
