@@ -7,6 +7,7 @@ block are a cell. They are pooled into one observation, or two where a block has
 than they must.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, TypeGuard
@@ -314,25 +315,47 @@ class RowFit:
         mean, variance = unit_moments(model.link, model.offset + self.predictor, uncertainty)
         score = rows.by_group(rows.weight * (rows.value - mean))
         information = rows.by_group(rows.weight * variance)
-        return Evidence(self.levels, score / noise, 1 / (1 / information + self._variance_from_rows()) / noise)
+        return Evidence(self.levels, score / noise, 1 / (1 / information + self._variance_from_rows) / noise)
 
+    def confounded_variance(self) -> Array:
+        """What the `evidence` leaves out of the variance of each group's level.
+
+        Groups that meet the same levels, as a school's periods meet its classes, share the error in those. It passes
+        for an effect that they share, of which a model of the groups alone is then too sure.
+        """
+        model, missed = self.model, np.zeros(self.model.rows.groups)
+        alone = self._groups_alone(self._plain_variance + self._variance_from_rows).variances.blocks
+        for at, block in enumerate(model.group_blocks, start=1):
+            if isinstance(block, Indexed):
+                missed += block.expand(self.solution.variances.blocks[model.own + at].diagonal - alone[at].diagonal)
+        return np.maximum(missed, 0) * self.solution.noise
+
+    @cached_property
+    def _plain_variance(self) -> Array:
+        return 1 / sum_by(self.model.cell_group, self.solution.data.weights)
+
+    @cached_property
+    def _groups_alone(self) -> Callable[[Array], Solution]:
+        """The model of the groups alone under the fitted prior, for any variances of their means."""
+        groups = self.model.rows.groups
+        alone = MixedModel((Indexed(np.arange(groups)), *self.model.group_blocks))
+        parameters, solver = Parameters(self.solution.parameters.blocks[self.model.own :]), solver_for(alone, groups)
+        return lambda variance: Solution(alone, Observations(np.zeros(groups), 1 / variance), parameters, solver)
+
+    @cached_property
     def _variance_from_rows(self) -> Array:
         """What the uncertainty in the rows' effects adds to the variance of each group's mean.
 
         It is raised until a model of the groups alone is as unsure of each group as the model of the rows is. Then both
         have the same REML equations, and so the same variances and estimates.
         """
-        model, own, groups = self.model, self.model.own, self.model.rows.groups
-        alone = MixedModel((Indexed(np.arange(groups)), *model.group_blocks))
-        parameters = Parameters(self.solution.parameters.blocks[own:])
-        solver = solver_for(alone, groups)
-        plain = 1 / sum_by(model.cell_group, self.solution.data.weights)
-        spread = parameters.blocks[0][0]
+        own, plain = self.model.own, self._plain_variance
+        spread = self.solution.parameters.blocks[own][0]
         wanted = self.solution.own_precisions(own)
-        extra = np.zeros(groups)
+        extra = np.zeros(len(plain))
         learnable = wanted * (plain + spread) > _MATCHED  # not so a group that alone sets a coefficient
         for _ in range(_MOST_MATCHINGS):
-            found = Solution(alone, Observations(extra, 1 / (plain + extra)), parameters, solver).own_precisions(0)
+            found = self._groups_alone(plain + extra).own_precisions(0)
             excess = np.where(learnable, found / np.where(learnable, wanted, 1) - 1, 0)
             before = extra
             extra = np.maximum(extra + excess * (plain + extra + spread), 0)

@@ -110,6 +110,7 @@ class Adjustment:
     slope_bias: Array | None = None  # the coefficients less those within groups alone, where the mix informs the target
     incomplete: IncompleteRows | None = None  # where rows that lack an adjuster do better or worse than the others
     slope_noise: SlopeNoise | None = None  # where groups have slopes, and the textbook's variances will not do
+    confounded_levels: float = 0.0  # a typical group's `RowFit.confounded_variance`
     slopes_extra_variance: float = 0.0  # older models have this in its place: a share for each unit of kurtosis
 
     def __post_init__(self) -> None:
@@ -119,7 +120,7 @@ class Adjustment:
         check(len(self.pivot) == len(self.terms[0].effects.means) == columns, "the coefficients do not match")
         check(self.slope_bias is None or len(self.slope_bias) == columns, "the coefficients do not match")
         check(min(self.noise, self.squares_share, self.df_share) > 0, "an adjustment is out of range")
-        check(self.spread >= 0, "an adjustment is out of range")
+        check(min(self.spread, self.confounded_levels) >= 0, "an adjustment is out of range")
         check(self.slopes_extra_variance >= 0, "the slopes' extra variance is out of range")
         adjusts_counts = self.link not in ("value", LOG_OF_AMOUNT) and bool(self.factors or self.adjusters.units.size)
         check((self.distribution is not None) == adjusts_counts, "the mix of rows is misplaced")
@@ -328,12 +329,23 @@ class ScoredRows:
             variance += np.sum((term.group_means(self.rows, weight) @ kept.moves.T) ** 2, axis=1)
         return variance
 
-    def confounded_variance(self) -> Array | None:
-        """The squared error that the slopes pass to each group's value, by their variance and their likely bias.
+    def confounded_variance(self, adjusted: Groups, from_levels: Array | None = None) -> Array | None:
+        """The squared error that the adjustment passes to each `adjusted` value, and that no shrinking takes out.
 
-        It moves all the groups in step with their mix. The target follows that mix, so no shrinking takes it out.
+        The slopes' variance and likely bias move all the groups in step with their mix, which the target follows.
+        `from_levels` is the `RowFit.confounded_variance` of fitted groups. New ones get a typical one's.
         """
-        return None if self.adjustment.slope_bias is None else np.sum(self.slope_errors**2, axis=1)
+        adjustment = self.adjustment
+        parts = [] if adjustment.slope_bias is None else [np.sum(self.slope_errors**2, axis=1)]
+        if adjustment.confounded_levels:
+            variance = np.full(self.rows.groups, adjustment.confounded_levels) if from_levels is None else from_levels
+            if adjustment.distribution:
+                variance = variance * adjustment.distribution.value(self.link, self.evidence().level)[1] ** 2
+            if product := adjustment.product:
+                value = np.nan_to_num(adjusted.raw, nan=product.adjustment.centre)
+                variance = product.blend(variance, product.adjustment.confounded_levels * value**2)
+            parts.append(variance)
+        return np.sum(parts, axis=0) if parts else None
 
     @cached_property
     def slope_errors(self) -> Array:

@@ -172,6 +172,7 @@ def _learn_product(table: RowTable, groups: Attributes, additive: LearnedMix) ->
 def _log_adjustment(table: RowTable, fitted: FittedRows, scale: float, dispersion: float) -> Adjustment:
     """The adjustment from a fit to the amounts over `scale`, with factors that average 1 over the table."""
     logs = replace(fitted.adjustment(), link=LOG_OF_AMOUNT, distribution=None, noise=dispersion)
+    logs = replace(logs, confounded_levels=float(fitted.confounded_variance().mean()))
     scored = ScoredRows(logs, table.plain, table.rows, table.attributes)
     sizes = table.rows.weight * np.exp(scored.scores - scored.scores.max())
     average = float(np.log(sizes.sum() / table.rows.weight.sum()) + scored.scores.max())

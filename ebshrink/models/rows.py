@@ -197,7 +197,7 @@ class RowTable:
     def _group_blocks(self, groups: Attributes, *, penalised: bool) -> tuple[Block, ...]:
         """The blocks that the groups share. A drift is left out, since the groups' own effects cover it."""
         regression = Regression("regression", "fixed", SLOPE_SD**-2 if self.link else _FAINT)
-        shared, _ = group_terms(groups, Wanted(penalised=penalised, size_trend=penalised))
+        shared, _ = group_terms(groups, Wanted(penalised=penalised, margins=penalised, size_trend=penalised))
         blocks = (term.block(groups) for term in (regression, *shared))
         return tuple(block for block in blocks if not isinstance(block, Banded))
 
@@ -318,6 +318,12 @@ class FittedRows:
         """What the rows say of each group's level, on the link scale; see `RowFit.evidence`."""
         level, score, information = self.fit.evidence()
         return Evidence(self._level(level), score / self.unit, information / self.unit**2)
+
+    def confounded_variance(self) -> Array:
+        """See `RowFit.confounded_variance`. It is on the link scale."""
+        if all(each.within_groups for each in self.levels):
+            return np.zeros(self.table.rows.groups)
+        return self.fit.confounded_variance() * self.unit**2
 
     def noise_df(self) -> float:
         """The degrees of freedom of a typical group's variance, part σ² and part each term's (Satterthwaite 1946)."""

@@ -90,10 +90,14 @@ def learn_adjustment(part: Reduced, settings: Settings) -> tuple[Reduced, Learne
             adjustment = replace(adjustment, incomplete=incomplete)
             adjusted = incomplete.restored(gaps, adjusted, adjustment.noise**0.5)
             notes.append(Note("incomplete_rows_differ", selection=incomplete.selection))
+    from_levels = None
+    if method.adaptive and not table.has_slopes:
+        from_levels = learned.fitted.confounded_variance()
+        adjustment = replace(adjustment, confounded_levels=float(from_levels.mean()))
     final = replace(scored, adjustment=adjustment)
-    confounded = final.confounded_variance()
+    confounded = final.confounded_variance(learned.groups, from_levels)
     if confounded is not None:
-        confounded = np.nan_to_num(of_all_groups(confounded))
+        confounded = _filled_mix(part, of_all_groups(confounded[:, None]))[:, 0]
     part = _adjusted(part, adjustment, adjusted, of_all_groups(scored.expected()), group_mix, confounded)
     mean_scores = of_all_groups(scored.rows.means(scored.adjusters_scores))
     errors = None if table.has_slopes else np.nan_to_num(of_all_groups(final.slope_errors))
@@ -118,7 +122,7 @@ def apply_adjustment(adjustment: "Adjustment | None", part: Reduced) -> Reduced:
     if adjustment.incomplete:
         gaps = IncompleteGaps.of(mix.whole, part.groups, adjustment.plain_sigma)
         groups = adjustment.incomplete.restored(gaps, groups, adjustment.noise**0.5)
-    return _adjusted(part, adjustment, groups, scored.expected(), scored.mix, scored.confounded_variance())
+    return _adjusted(part, adjustment, groups, scored.expected(), scored.mix, scored.confounded_variance(groups))
 
 
 def adjusted_table(reduced: Reduced, settings: Settings) -> Reduced:

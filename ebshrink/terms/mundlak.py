@@ -22,6 +22,7 @@ _NEGLIGIBLE = 1e-10  # as a share of a column's variance
 _MOST_ROUNDS = 6
 _SETTLED = (0.07, 0.15)  # a move of the groups' levels, in standard errors
 _LEVELS_FOR_A_SLOPE = (10, 40)  # a regression among a term's levels fades in over these numbers of them
+_CONFINED = (0.4, 0.8)  # the slopes on partners fade out over this range of `_confinement`
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,7 @@ class Partners(NamedTuple):
     size: Array  # for each pair; a count's working weight would not do, since it depends on both effects
     sets: tuple[Rows, Rows]  # the connected set of each group and level
     ratio: float  # of the groups' variance to the levels'; it is the prior variance of the groups' slope
+    trust: float  # from 0 to 1, that a partner's effect owes nothing to the other's own
     parts: tuple[Array, Array]  # what each pair adds to each side's mean of its partners
     slopes: tuple[float, float] = (0.0, 0.0)
 
@@ -111,8 +113,11 @@ class Partners(NamedTuple):
         pair = combined(model.cell_group, block.codes)
         first, size = first_rows(pair), sum_by(pair[model.pooling.cell], model.rows.weight)
         codes = model.cell_group[first], block.codes[first]
-        (of_groups,), (of_levels,) = (fit.solution.parameters.blocks[each] for each in (model.own, at))
-        return cls(at, pair, codes, size, connected_sets(*codes), of_groups / of_levels, (0 * size, 0 * size))
+        shared = {i: x.codes for i, x in enumerate(model.group_blocks, model.own + 1) if isinstance(x, Indexed)}
+        variances = fit.solution.parameters.blocks
+        of_groups, of_levels = sum(variances[each][0] for each in (model.own, *shared)), variances[at][0]
+        trust = 1 - ramp(max((_confinement(*codes, size, x) for x in shared.values()), default=0.0), *_CONFINED)
+        return cls(at, pair, codes, size, connected_sets(*codes), of_groups / of_levels, trust, (0 * size, 0 * size))
 
     def means(self, side: int) -> Array:
         """Between sets that never meet, nothing could tell a slope from the effects themselves, so each is centred."""
@@ -143,8 +148,28 @@ class Partners(NamedTuple):
             mine, usual = self.size / totals[side], totals[other] / self.size.sum()
             # Only a mix that differs from the table's tells anything, so a balanced design gives every mean 0.
             part = mine * (met - met.mean() - self.slopes[other] * self.parts[other]) - (mine - usual) * own_pull
-            parts.append(step * part + (1 - step) * self.parts[side])
+            parts.append(step * self.trust * part + (1 - step) * self.parts[side])
         return self._replace(parts=(parts[0], parts[1]))
+
+
+def _confinement(group: Rows, level: Rows, size: Array, family: Rows) -> float:
+    """From about 0 to 1: how far a family's groups all meet the same levels, and those meet no other family.
+
+    A family is the groups that share an effect, as a school's periods do. Leaving out one group's rows then leaves that
+    effect in the levels', so each side would still predict itself.
+    """
+    family = family[group]
+    of_group, of_level, of_family, of_both = (
+        sum_by(codes, size)[codes] for codes in (group, level, family, combined(family, level))
+    )
+
+    def beyond_chance(among: Array, usual: Array, most: Array | float) -> float:
+        """The share that the family's other rows of a level have `among` some rows, from `usual` to the `most`."""
+        excess = (of_both - size - usual * among) / np.maximum(among, size)
+        return float(size @ excess) / max(float(size @ (most - usual)), TINY)
+
+    alike = beyond_chance(of_family - of_group, of_level / size.sum(), size / of_group)
+    return min(alike, beyond_chance(of_level - size, of_family / size.sum(), 1.0))
 
 
 def with_partners(fit: RowFit, crossed: list[int]) -> tuple[RowFit, list[Partners]]:
