@@ -57,6 +57,13 @@ def unknown_noise(constant: bool) -> str:
     )
 
 
+def levels_all_new(column: str, new: str, fitted: str) -> str:
+    return (
+        f"Column {column!r} has only levels that the model never saw, such as {new[:60]!r}, so it tells nothing of "
+        f"these groups. Check that they are written as the fitted ones were, such as {fitted[:60]!r}."
+    )
+
+
 def unlike_sizes(fitted: float, new: float) -> str:
     return (
         f"These groups typically have n = {new:,.3g}, against {fitted:,.3g} when the model was fitted, and its trend "

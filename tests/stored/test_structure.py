@@ -46,6 +46,14 @@ def test_a_new_child_gets_what_a_joint_fit_would_give_it():
     assert predicted["sd"].is_monotonic_increasing
 
 
+def test_a_factor_that_is_written_another_way_gets_a_note():
+    frame = nested().assign(flag=lambda frame: frame["child"] % 2 == 0)
+    fit = ebshrink.fit(frame.assign(value=frame["value"] + 3 * frame["flag"]), **NESTED, covariate="flag")
+    assert not fit.predict(frame).attrs["notes"]
+    (note,) = fit.predict(frame.astype({"flag": int})).attrs["notes"]
+    assert "'flag' has only levels that the model never saw, such as '0'" in note
+
+
 def test_the_next_period_starts_from_its_forecast():
     frame = panel()
     fit = ebshrink.fit(frame[frame["period"] < 2005], **PANEL, ahead=1)
