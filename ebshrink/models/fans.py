@@ -67,5 +67,5 @@ def _score_test(position: Array, scores: Array, counted: Array) -> tuple[float, 
     """
     squares = counted * scores**2
     gaps = position - squares @ position / (squares.sum() + TINY)
-    score, precision = (counted * scores) @ gaps, squares @ gaps**2 + _PRIOR.sd**-2
+    score, precision = float((counted * scores) @ gaps), float(squares @ gaps**2) + _PRIOR.sd**-2
     return score / precision, (score**2 / precision - np.log(precision * _PRIOR.sd**2)) / 2

@@ -46,8 +46,8 @@ def trust_in_covariates(shared: SharedEffects) -> Array:
         return trust
     shared = replace(shared, fit=replace(shared.fit, fit=shared.fit.unweighed or shared.fit.fit))
     targets, unsure = (each[sites.seen] for each in shared.fit.left_out())
-    scale = spread_scale(shared.terms, groups)  # or noisy groups that are alike would seem to lack noise
-    scale = 1.0 if scale is None else scale[sites.seen]
+    scales = spread_scale(shared.terms, groups)  # or noisy groups that are alike would seem to lack noise
+    scale = 1.0 if scales is None else scales[sites.seen]
     about_targets = _scatter(data, targets, unsure, scale)
     of_shares, leak = normalise(about_targets.evidence[1:] + np.log(_LEAK_ODDS))
     if leak < logit(_LIKELY[0]):

@@ -44,7 +44,7 @@ class _Ratios(NamedTuple):
         # Rows that all agree, as those of a dormant series do, are no sample of their level's noise.
         return cls(ratios, df if groups.sigma else df * (groups.squares > 0), noise.prior_df)
 
-    def over(self, scales: Array | None) -> "_Ratios":
+    def over(self, scales: Array | float | None) -> "_Ratios":
         return self if scales is None else self._replace(values=self.values / scales)
 
     def scores_at(self, log_scales: Array) -> tuple[Array, Array]:
