@@ -33,7 +33,7 @@ from ebshrink.models import (
 )
 from ebshrink.numerics import graphs
 from ebshrink.priors import relevance
-from ebshrink.terms import builder, curve, drift, periods, ramp, size, slope_noise, usual_size
+from ebshrink.terms import builder, curve, drift, periods, ramp, response, size, slope_noise, usual_size
 
 DRAWS = 30
 
@@ -235,6 +235,12 @@ def fanning(random):
     return _described(random, lambda x, _: random.normal(0, 0.3 * np.exp(0.8 * x.clip(-2, 2))))
 
 
+def own_lifts(random):
+    cells = _grid(group=40, period=12).assign(offer=1.0 * (random.random(480) < 0.3))
+    levels, lifts = random.normal(0.5, 1, (2, 40))[:, cells["group"]]
+    return _rows(random, cells.assign(truth=levels + lifts * cells["offer"]), time="period", covariate="offer")
+
+
 def interacting(random):
     return _described(random, lambda x, w: 0.5 * x * w)
 
@@ -328,6 +334,7 @@ ABLATIONS = {
     "hedging single rows on a map": (few_rows, "_MAPPED_SHARE", (2, 3), single_rows_on_a_map),
     "smoothing the drawing of neighbours": (graphs, "_SMOOTHINGS", 0, adjoining),
     "parents' periods carry over": (periods, "_persistence", lambda *_: 0.0, parents_good_periods),
+    "own responses": (response.Response, "candidates", lambda *_: [], own_lifts),
     "own seasons": (screening._ScoreTest, "ceiling", 0.0, own_seasons),
     "own slopes": (screening._ScoreTest, "ceiling", 0.0, own_slopes),
     "heavy tails on seasons and slopes": (varying, "_TAIL_DF", 1e9, one_strong_season),

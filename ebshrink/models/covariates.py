@@ -27,6 +27,7 @@ from ebshrink.terms.interactions import Surface
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.ramp import Ramp
 from ebshrink.terms.regression import Regression
+from ebshrink.terms.response import Response
 from ebshrink.terms.size import SizeTrend
 
 _LINES, _BENDS, _CODES, _SURFACES = range(4)  # families; each surface has one to itself
@@ -163,7 +164,9 @@ def nonlinear_variances(groups: Attributes, terms: list[Term], fit: GroupFit) ->
 
 
 def numbers_of(term: Term) -> list[int]:
-    """The numeric covariates of a curve or a pair."""
+    """The numeric covariates of a curve, a pair or a response."""
+    if isinstance(term, Response):
+        return [term.column - 1]
     return [each.column for each in vars(term).values() if isinstance(each, Basis)]
 
 

@@ -12,6 +12,7 @@ from ebshrink.numerics.types import Array
 from ebshrink.terms.bend import fences
 from ebshrink.terms.curve import Curve
 from ebshrink.terms.levels import Levels
+from ebshrink.terms.response import Response
 
 _CLEAR_EVIDENCE = 2.0  # a log Bayes factor
 _LEAST_SHARE = 0.005
@@ -33,7 +34,7 @@ class Importance(NamedTuple):
 def importances(shared: SharedEffects) -> list[Importance]:
     """The largest first. What covariates explain together is split in proportion to their own variances."""
     solution, seen = shared.fit.solution, shared.groups.has_data
-    chosen = [at for at, term in enumerate(shared.terms) if term.kind in ("curve", "factor", "interaction")]
+    chosen = [at for at, term in enumerate(shared.terms) if term.kind in ("curve", "factor", "interaction", "response")]
     if not chosen:
         return []
     parts, evidence = zip(*(_part_and_evidence(shared, at) for at in chosen), strict=True)
@@ -44,6 +45,7 @@ def importances(shared: SharedEffects) -> list[Importance]:
     for at, share, log_bayes_factor in zip(chosen, shares.tolist(), evidence, strict=True):
         term = shared.terms[at]
         factors = tuple(shared.groups.keys[key].name for key in term.keys) if isinstance(term, Levels) else ()
+        factors = (term.name,) if isinstance(term, Response) else factors
         matters = share > _PLAIN_SHARE or (share > _LEAST_SHARE and log_bayes_factor > _CLEAR_EVIDENCE)
         found.append(Importance(tuple(numbers_of(term)), factors, share, matters))
     return sorted(found, key=lambda each: -each.share)
@@ -52,7 +54,8 @@ def importances(shared: SharedEffects) -> list[Importance]:
 def _part_and_evidence(shared: SharedEffects, at: int) -> tuple[Array, float]:
     """What a term adds to each group with data, and its log Bayes factor. A curve counts with its line."""
     solution, term = shared.fit.solution, shared.terms[at]
-    part, evidence = solution.model.blocks[at].expand(solution.means.blocks[at]), _evidence(solution, at)
+    part = solution.model.blocks[at].expand(solution.means.blocks[at])
+    evidence = np.inf if isinstance(term, Response) else _evidence(solution, at)  # it has been screened
     if isinstance(term, Curve):
         line = 1 + term.basis.column
         part = part + shared.groups.numbers[:, line] * solution.means.blocks[0][line]

@@ -1,4 +1,4 @@
-"""Which trends and seasons of the groups, and of their parents, the data call for.
+"""Which trends and seasons of the groups and their parents, and which responses to covariates, the data call for.
 
 Each one's score, beside the other terms, gives the odds that it is there, and those set a ceiling on its
 variance. So one that is not there costs little time or accuracy, and one that comes into view does so gradually.
@@ -22,6 +22,7 @@ from ebshrink.terms.drift import Drift
 from ebshrink.terms.levels import LabelledTerm
 from ebshrink.terms.periods import Periods
 from ebshrink.terms.regression import Regression
+from ebshrink.terms.response import Response
 from ebshrink.terms.trend import Trend
 from ebshrink.terms.varying import VaryingTerm
 
@@ -80,7 +81,8 @@ def with_trends_and_seasons(groups: Attributes, terms: list[Term], sites: Sites)
     its own. The drift's forecasts are widened for any slopes that were withheld.
     """
     seasons, trends = (_tiers(each, terms, groups) for each in candidates_over_time(groups, terms))
-    if not (seasons or trends):
+    responses = Response.candidates(groups, terms)
+    if not (seasons or trends or responses):
         return terms
     series = np.cumsum(np.diff(groups.codes(groups.group), prepend=-1) != 0)
     share = max(_ENOUGH_ROWS / len(groups), _ENOUGH_GROUPS / series[-1])
@@ -93,15 +95,19 @@ def with_trends_and_seasons(groups: Attributes, terms: list[Term], sites: Sites)
         regression = replace(regression, slope_variances=weak)
     fitted = [regression, *(term for term in plain if isinstance(term, LabelledTerm)), *seasons]
     solution, chosen, withheld = _rough_fit(_model(some, fitted), sites), [], 0.0
-    for term in (*seasons, *trends):
+    for term in (*seasons, *trends, *responses):
         test = _score_test(solution, [at for at, other in enumerate(fitted) if other is not term], term.block(some))
         if (at := next((at for at, other in enumerate(fitted) if other is term), None)) is not None:
             test = test._replace(squares=max(test.squares, test.df * _least_mean_square(solution, at)))
         if isinstance(term, Trend):
             test = test._replace(odds=_PRIOR_ODDS + _LONE_TREND_ODDS / float(series[-1]) ** 2)
             withheld += term.slopes(test.withheld)[0] ** 2
-        if test.ceiling > 0:
-            chosen.append(replace(term, ceiling=test.ceiling))
+        ceiling = test.ceiling
+        if isinstance(term, Response):  # it fades out with a covariate that leaks
+            ceiling = min(test._replace(odds=_PRIOR_ODDS / len(responses)).ceiling, sites.total_variance)
+            ceiling *= groups.covariate_strengths[term.column - 1]
+        if ceiling > 0:
+            chosen.append(replace(term, ceiling=ceiling))
     return [*(replace(term, slope_variance=withheld) if isinstance(term, Drift) else term for term in terms), *chosen]
 
 

@@ -33,6 +33,7 @@ from ebshrink.terms.map import Map
 from ebshrink.terms.neighbours import Neighbours
 from ebshrink.terms.periods import Periods
 from ebshrink.terms.ramp import Ramp
+from ebshrink.terms.response import Response
 from ebshrink.terms.size import SizeTrend
 from ebshrink.terms.usual_size import UsualSize
 
@@ -247,7 +248,7 @@ class SharedEffects:
         found = [
             VarianceComponent(term.name, term.kind, noise * block.typical_variance(parameters))
             for term, block, parameters in zip(self.terms, self.fit.solution.model.blocks, reported.blocks, strict=True)
-            if isinstance(term, LabelledTerm) and not isinstance(term, LevelSlopes | Ramp)
+            if isinstance(term, LabelledTerm) and not isinstance(term, LevelSlopes | Response | Ramp)
         ]
         if spatial := self.map():
             found.append(VarianceComponent("map", "map", noise * spatial.variance))

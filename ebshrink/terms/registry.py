@@ -14,6 +14,7 @@ from ebshrink.terms.neighbours import Neighbours
 from ebshrink.terms.periods import ParentPeriods, Periods
 from ebshrink.terms.ramp import Ramp
 from ebshrink.terms.regression import Regression
+from ebshrink.terms.response import Response
 from ebshrink.terms.season import Season
 from ebshrink.terms.shared_path import SharedPath
 from ebshrink.terms.size import SizeTrend
@@ -27,6 +28,7 @@ TERMS: dict[str, type[Term]] = {
     "periods": Periods,
     "shared path": SharedPath,
     "trend": Trend,
+    "response": Response,
     "season": Season,
     "parent periods": ParentPeriods,
     "drift": Drift,

@@ -30,6 +30,7 @@ from ebshrink.terms.periods import ParentPeriods, Periods
 from ebshrink.terms.ramp import Ramp
 from ebshrink.terms.registry import TERMS
 from ebshrink.terms.regression import Regression
+from ebshrink.terms.response import Response
 from ebshrink.terms.season import Season
 from ebshrink.terms.shared_path import SharedPath
 from ebshrink.terms.size import SizeTrend
@@ -83,6 +84,10 @@ CASES = {
         Levels("unit", "lasting", (PARENT, UNIT)),
         Drift("drift", "drift", (PARENT, UNIT)),
         Trend("unit", "trend", (PARENT, UNIT), first=0.0, last=6.0),
+    ],
+    "response": [
+        Levels("unit", "lasting", (PARENT, UNIT)),
+        Response("unit", "response", (PARENT, UNIT), column=0, unit=0.8),
     ],
     "parent periods": [ParentPeriods("parent/t", "pair", (PARENT, PERIOD))],
     "drift": [Levels("unit", "lasting", (PARENT, UNIT)), Drift("drift", "drift", (PARENT, UNIT))],
