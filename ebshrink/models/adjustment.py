@@ -20,7 +20,7 @@ from ebshrink.models.amounts import scaled, variance_at
 from ebshrink.models.incomplete_rows import IncompleteRows
 from ebshrink.numerics.codes import combined, first_rows, sum_by
 from ebshrink.numerics.types import Array, Rows
-from ebshrink.terms.adjusters import Adjusters
+from ebshrink.terms.adjusters import FEW_LEVELS, Adjusters
 from ebshrink.terms.base import Attributes, FittedTerm, check
 from ebshrink.terms.bend import Bend, sum_of_bends
 from ebshrink.terms.levels import Levels
@@ -110,6 +110,7 @@ class Adjustment:
     slope_bias: Array | None = None  # the coefficients less those within groups alone, where the mix informs the target
     incomplete: IncompleteRows | None = None  # where rows that lack an adjuster do better or worse than the others
     slope_noise: SlopeNoise | None = None  # where groups have slopes, and the textbook's variances will not do
+    own_slopes: Array | None = None  # and the variances of their slopes on the `sloped_columns`, over their σ²
     confounded_levels: float = 0.0  # a typical group's `RowFit.confounded_variance`
     slopes_extra_variance: float = 0.0  # older models have this in its place: a share for each unit of kurtosis
 
@@ -121,6 +122,9 @@ class Adjustment:
         check(self.slope_bias is None or len(self.slope_bias) == columns, "the coefficients do not match")
         check(min(self.noise, self.squares_share, self.df_share) > 0, "an adjustment is out of range")
         check(min(self.spread, self.confounded_levels) >= 0, "an adjustment is out of range")
+        if self.own_slopes is not None:
+            check(len(self.own_slopes) == columns - 1 + len(self.few_levels), "the coefficients do not match")
+            check((self.own_slopes >= 0).all(), "an adjustment is out of range")
         check(self.slopes_extra_variance >= 0, "the slopes' extra variance is out of range")
         adjusts_counts = self.link not in ("value", LOG_OF_AMOUNT) and bool(self.factors or self.adjusters.units.size)
         check((self.distribution is not None) == adjusts_counts, "the mix of rows is misplaced")
@@ -131,6 +135,12 @@ class Adjustment:
         check(isinstance(term, Adjusters), "an adjustment has no adjusters")
         assert isinstance(term, Adjusters)
         return term
+
+    @property
+    def few_levels(self) -> list[int]:
+        """The places, among the `Levels`, of the factors that have few."""
+        levels = enumerate(self.terms[1:])
+        return [at for at, (term, kept) in levels if term.kind == "adjuster" and 0 < kept.means.size <= FEW_LEVELS]
 
     @property
     def coefficients(self) -> KeptEffects:
@@ -289,7 +299,14 @@ class ScoredRows:
         adjustment = self.adjustment
         term = next((term for term, _ in adjustment.terms if isinstance(term, GroupSlopes)), None)
         prior = LevelPrior(adjustment.centre, adjustment.spread, adjustment.noise)
-        return term.own_lines(self.rows, self.attributes, self.link, self.scores, prior) if term else None
+        lines = term.own_lines(self.rows, self.attributes, self.link, self.scores, prior) if term else None
+        if lines is None or adjustment.own_slopes is None:
+            return lines
+        return lines.without_own_slopes(self.sloped_columns(), adjustment.own_slopes, adjustment.slope_noise)
+
+    def sloped_columns(self) -> Array:
+        """The adjusters whose slopes may differ by group, beside the first. A factor is read as its levels' effects."""
+        return np.vstack([self.columns[1:], self.level_effects[self.adjustment.few_levels]])
 
     def evidence(self) -> Evidence:
         """What the rows say of each group's level, where the group had little or no part in learning the adjustment.

@@ -48,8 +48,8 @@ def learn_case_mix(
     `groups` describe the groups, so that what they share is not mistaken for the effect of their rows.
     """
     learned = _learn_sum(table, groups, textbook=textbook, informs_target=informs_target)
-    if learns_noise and (lines := learned.scored.own_lines) and (noise := lines.learn_noise()):
-        scored = replace(learned.scored, adjustment=replace(learned.adjustment, slope_noise=noise))
+    if learns_noise and table.has_slopes:
+        scored = _with_noise_of_slopes(learned.scored)
         return learned._replace(adjustment=scored.adjustment, scored=scored, groups=scored.statistics())
     if textbook or not table.holds_amounts:
         return learned
@@ -58,6 +58,21 @@ def learn_case_mix(
         return learned
     scored = replace(learned.scored, adjustment=replace(learned.adjustment, product=product))
     return learned._replace(adjustment=scored.adjustment, scored=scored, groups=scored.with_product(learned.groups))
+
+
+def _with_noise_of_slopes(scored: ScoredRows) -> ScoredRows:
+    """The rows with the noise about the groups' lines, and with how far the groups differ in their adjusters' slopes.
+
+    Either could pass for the other, so they are learned in turn.
+    """
+    lines, columns = scored.own_lines, scored.sloped_columns()
+    assert lines
+    noise, variances = lines.learn_noise(), None
+    if len(columns):
+        variances = lines.learn_own_slopes(columns, noise)
+        noise = lines.without_own_slopes(columns, variances, noise).learn_noise()
+        variances = lines.learn_own_slopes(columns, noise)
+    return replace(scored, adjustment=replace(scored.adjustment, slope_noise=noise, own_slopes=variances))
 
 
 def _learn_sum(table: RowTable, groups: Attributes, *, textbook: bool, informs_target: bool) -> LearnedMix:

@@ -19,6 +19,7 @@ from ebshrink.latent.rows import CaseRows, Link, unit_moments
 from ebshrink.likelihoods.normal import Measurements
 from ebshrink.numerics.codes import first_rows, sum_by
 from ebshrink.numerics.types import Array, Rows
+from ebshrink.terms.adjuster_slopes import AdjusterSlopes
 from ebshrink.terms.base import Attributes, check
 from ebshrink.terms.levels import Levels
 from ebshrink.terms.slope_noise import Lines, SlopeNoise
@@ -96,6 +97,8 @@ class OwnLines:
     residual: Array  # about the group's level and the common slope
     noise: float  # the variance of a row of unit weight
     has_sigma: bool
+    added_variance: Array | float = 0.0  # to each slope, by the group's own slopes on the adjusters
+    lost_df: Array | float = 0.0  # to those
 
     @cached_property
     def _gaps(self) -> Array:
@@ -110,10 +113,36 @@ class OwnLines:
 
     def learn_noise(self) -> SlopeNoise | None:
         """None where the textbook's variances will do."""
-        known = np.flatnonzero(~np.isnan(self._spread))
-        step = min(len(self.rows) // _MOST_ROWS + 1, len(known) // _FEWEST_GROUPS)
         are_trials = not self.has_sigma and bool((self.rows.weight == self.rows.rows).all())
-        return SlopeNoise.learn(self._lines(known[:: max(step, 1)]), are_trials=are_trials)
+        return SlopeNoise.learn(self._lines(self._sample), are_trials=are_trials)
+
+    def learn_own_slopes(self, columns: Array, noise: SlopeNoise | None) -> Array:
+        """The variances of the groups' own slopes on these adjusters; see `AdjusterSlopes`."""
+        return self._adjuster_slopes(columns, noise, self._sample).learn(has_sigma=self.has_sigma)
+
+    def without_own_slopes(self, columns: Array, variances: Array, noise: SlopeNoise | None) -> "OwnLines":
+        """The lines with those taken out. Least squares then gives the slopes of generalised least squares."""
+        known = self._known
+        if not known.size:
+            return self
+        means, (added, lost) = np.zeros((self.rows.groups, len(columns))), np.zeros((2, self.rows.groups))
+        means[known], added[known], lost[known] = self._adjuster_slopes(columns, noise, known).departures(variances)
+        residual = self.residual - np.vecdot(columns.T, means[self.rows.group])
+        return replace(self, residual=residual, added_variance=added, lost_df=lost)
+
+    @cached_property
+    def _known(self) -> Rows:
+        """The groups that have a slope."""
+        return np.flatnonzero(~np.isnan(self._spread))
+
+    @property
+    def _sample(self) -> Rows:
+        """Enough of those to learn from."""
+        return self._known[:: max(min(len(self.rows) // _MOST_ROWS + 1, len(self._known) // _FEWEST_GROUPS), 1)]
+
+    def _adjuster_slopes(self, columns: Array, noise: SlopeNoise | None, groups: Rows) -> AdjusterSlopes:
+        lines = (Lines.of(self.rows, self.column, self.weight, each, groups) for each in (*columns, self.residual))
+        return AdjusterSlopes.of(lines, noise)
 
     def _lines(self, groups: Rows) -> Lines:
         return Lines.of(self.rows, self.column, self.weight, self.residual, groups)
@@ -142,7 +171,7 @@ class OwnLines:
             shared += sum_by(rows.group[first_rows(errors)], variances * leverage**2, rows.groups) / self.noise
         least = np.where(shared > 0, variance + shared, 0.0)  # the learned noise may hold the shared errors too
         if noise and noise.functions and known.any():
-            lines = self._lines(np.flatnonzero(known)).whitened(*noise.functions)
+            lines = self._lines(self._known).whitened(*noise.functions)
             variance[known], squares[known], df[known] = (
                 lines.unit_variances(),
                 lines.squares(),
@@ -151,8 +180,8 @@ class OwnLines:
         if extra_variance:
             kurtosis = rows.by_group(weight * gaps**4) * rows.by_group(weight) / spread**2
             variance *= 1 + extra_variance * np.minimum(kurtosis, count)
-        variance = np.maximum(variance * (noise.share if noise else 1), least)
-        df = np.where(known & self.has_sigma, np.maximum(df, 0), 0.0)
+        variance = np.maximum(variance * (noise.share if noise else 1), least) + self.added_variance
+        df = np.where(known & self.has_sigma, np.maximum(df - self.lost_df, 0), 0.0)
         unit_se = np.where(known, np.sqrt(variance) / self.unit, np.inf)
         return Measurements(
             (common + slopes) / self.unit, unit_se, count, squares * (df > 0), df, None if self.has_sigma else 1.0

@@ -306,3 +306,36 @@ def test_rows_that_leave_no_degrees_of_freedom_keep_their_raw_slopes():
     rows = pd.DataFrame({"g": [0, 1, 0, 1], "x": [0.3, -1.0, 1.1, 0.4], "f": [0, 0, 1, 1], "y": [0.2, 1.5, 0.9, -0.3]})
     table = ebshrink.fit(rows, group="g", value="y", slope="x", adjust_factor="f").table
     assert table["note"].str.startswith("not shrunk").all()
+
+
+def promotions(lift_sd, stores=200, weeks=52, labels=(0, 1), seed=0):
+    """A promotion cuts the price, and lifts each store's sales by an amount of its own; and the true elasticities."""
+    random = np.random.default_rng(seed)
+    g = np.repeat(np.arange(stores), weeks)
+    on = random.random(len(g)) < 0.25
+    x, slope = random.normal(-0.2 * on, 0.05), random.normal(-2, 0.5, stores)
+    y = random.normal(slope[g] * x + on * random.normal(0.4, lift_sd, stores)[g], 0.15)
+    return pd.DataFrame({"g": g, "x": x, "promotion": np.take(labels, on), "y": y}), slope
+
+
+@pytest.mark.parametrize("labels", [(0, 1), ("no", "yes")])
+def test_an_adjuster_s_effect_that_varies_by_group_does_not_pass_for_the_slope(labels, tmp_path):
+    frame, truth = promotions(0.2, labels=labels)
+    fit = ebshrink.fit(frame, **SLOPE, adjust="promotion")
+    own = [smf.ols("y ~ x + promotion", rows).fit().params["x"] for _, rows in frame.groupby("g")]
+    assert coverage(fit.table, truth) > 0.91
+    assert np.mean((fit.table["estimate"] - truth) ** 2) < 0.7 * np.mean((own - truth) ** 2)
+    fit.save(tmp_path / "model.json")
+    assert_allclose(ebshrink.load(tmp_path / "model.json").predict(frame)[NUMBERS[:3]], fit.table[NUMBERS[:3]])
+
+
+@pytest.mark.parametrize("closed", [0, 1])
+def test_an_adjuster_s_constant_effect_costs_little_even_beside_a_group_with_constant_values(closed):
+    errors = np.zeros(2)
+    for seed in range(8):
+        frame, truth = promotions(0.0, stores=40, seed=seed)
+        frame.loc[frame["g"] < closed, "y"] = 0
+        for at, method in enumerate(["auto", "raw"]):
+            raw = ebshrink.fit(frame, **SLOPE, adjust="promotion", method=method).table["raw"]
+            errors[at] += np.sum((raw - truth)[closed:] ** 2)
+    assert errors[0] < 1.05 * errors[1]
