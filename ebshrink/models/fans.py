@@ -16,6 +16,7 @@ from ebshrink.terms.base import Attributes
 from ebshrink.terms.regression import Fan
 
 _SCORES = np.arange(-2.0, 3.0)  # of a covariate's knots
+_ROUNDING = 1e-6  # of their range
 _PRIOR = SpreadSlope(0.0, 0.7)  # of the log variance, for an sd of the scores
 _TOWARD_ONE_END, _TOWARD_BOTH = 0.25, 0.1  # prior chances, which the covariates share (Scott and Berger 2010)
 _SLIGHT_CHANCE = 0.2  # taken off each one's, so that most tables have no fan at all
@@ -38,8 +39,10 @@ def find_fans(groups: Attributes, scores_at: LogVarianceScores, counted: Array, 
 
 def _normal_scores(column: int, values: Array) -> Fan:
     """Knots that coincide, as those of a flag do, share their scores."""
-    knots, place = np.unique(quantile(values[~np.isnan(values)], *ndtr(_SCORES)), return_inverse=True)
-    return Fan(column, knots, np.bincount(place, _SCORES) / np.bincount(place))
+    knots = np.array(quantile(values[~np.isnan(values)], *ndtr(_SCORES)))
+    is_new = np.diff(knots, prepend=-np.inf) > _ROUNDING * np.ptp(knots)
+    place = np.cumsum(is_new) - 1
+    return Fan(column, knots[is_new], np.bincount(place, _SCORES) / np.bincount(place))
 
 
 def _fitted(

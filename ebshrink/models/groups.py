@@ -186,7 +186,8 @@ def learn_structure(
         logs = logs if amounts.share else None
         averaged = amounts.averaged(additive, multiplied)[seen]
         result = _fit_last_level(averaged, shared.fit, method, settings)
-        amounts = amounts.adding_up(averaged, result.rule, plausible)
+        if sample.likelihood.weighted_by_average and (sample.size > 0).any():  # or vague estimates would set the total
+            amounts = amounts.adding_up(averaged, result.rule, plausible)
         placed = amounts.averaged(additive, multiplied)
     else:
         result = _fit_last_level(additive[seen], shared.fit, method, settings)

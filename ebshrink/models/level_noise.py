@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import digamma, polygamma
 
 from ebshrink.latent.tails import moderated_scales
 from ebshrink.likelihoods.groups import EffectiveNoise, Groups, NoiseModel
@@ -18,6 +19,7 @@ from ebshrink.models.fans import find_fans
 from ebshrink.noise import learn_noise
 from ebshrink.noise.measurements import MeasurementNoise
 from ebshrink.numerics.codes import sum_by
+from ebshrink.numerics.interpolation import ramp
 from ebshrink.numerics.types import Array, Rows
 from ebshrink.terms.base import Attributes
 from ebshrink.terms.builder import Wanted, levels_of
@@ -25,6 +27,7 @@ from ebshrink.terms.levels import SCALED_KINDS, Levels, coarsest_first, spread_s
 from ebshrink.terms.regression import Fan
 
 _ROUNDS, _STEPS = 2, 8
+_TOO_NEAR = (0.4, 0.65)  # the scatter of log variances about a fan, over what chance gives
 
 
 class _Ratios(NamedTuple):
@@ -93,7 +96,16 @@ def with_noise_scales(
 
 
 def _fans(labels: Attributes, ratios: _Ratios) -> tuple[Fan, ...]:
-    return () if labels.covariates is None else find_fans(labels, ratios.scores_at, np.sign(ratios.df))
+    """They fade out if the variances lie nearer them than chance allows, as when a covariate is the rows' own sd."""
+    fans = () if labels.covariates is None else find_fans(labels, ratios.scores_at, np.sign(ratios.df))
+    if not fans:
+        return ()
+    seen = ratios.df * ratios.values > 0
+    half = ratios.df[seen] / 2
+    logs, sd = np.log(ratios.values[seen] * half) - digamma(half), np.sqrt(polygamma(1, half))  # as for any log χ²
+    columns = np.column_stack([np.ones(len(sd)), *(fan.at(labels)[seen] for fan in fans)]) / sd[:, None]
+    kept = ramp(float(np.mean((logs / sd - columns @ np.linalg.lstsq(columns, logs / sd)[0]) ** 2)), *_TOO_NEAR)
+    return tuple(replace(fan, logs=kept * fan.logs) for fan in fans if kept)
 
 
 def _unequal_terms(terms: list[Levels], labels: Attributes, ratios: _Ratios) -> tuple[tuple[Levels, ...], float]:

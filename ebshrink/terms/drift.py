@@ -28,6 +28,7 @@ from ebshrink.terms.levels import LabelledTerm
 
 _LIFETIME_POWER = 2.0  # of its hyperprior: a very short drift would pass for own effects, and a long one for a level
 _LONGEST_LIFETIME_STEP = 0.5
+_PLAIN_JUMP, _DISCOUNTED = (0.5, 0.9), (10.0, 12.0)  # a jump's share of its step's variance; and a group's z²
 _LIKELY_JUMP = (0.02, 0.1)  # a chance that is too small to move a 95% interval, and one that is not
 
 
@@ -40,6 +41,7 @@ class Drift(LabelledTerm):
     places: Array = field(default_factory=lambda: np.zeros(0))  # of the last states
     jumps: Array | None = None  # the variance that each has from them
     last_jumps: Array | None = None  # the part of each that came with its last period, and so may not last
+    lasting: float = 0.5  # the chance that it does
     scales: Array | None = None  # of each one's variance, where the groups differ in that
     slowest: float | None = None  # the least plausible rate of fading, over the fitted one
     jump_rate: float = 0.0  # how many jumps a group has in a period
@@ -50,6 +52,7 @@ class Drift(LabelledTerm):
     def __post_init__(self) -> None:
         super().__post_init__()
         check(self.lifetime > 0, "'lifetime' is out of range")
+        check(0 <= self.lasting <= 1, "'lasting' is out of range")
         check(self.slope_variance >= 0, "'slope_variance' is out of range")
         for jumps in (self.jumps, self.last_jumps):
             check(jumps is None or jumps.shape == self.places.shape, "a drift's jumps do not match its states")
@@ -75,10 +78,11 @@ class Drift(LabelledTerm):
         variance = self.variance * scales
         lost = np.where(known, -np.expm1(-np.abs(elapsed) / self.lifetime), 1.0)
         carried = 1 - lost * _fading_share(variance, 0.0 if self.jumps is None else self.jumps[states] * known)
-        # Nothing tells a jump in the last period from a period that is far off by itself. Each has an even chance.
-        half = 0.0 if self.last_jumps is None else self.last_jumps[states] * carried * (elapsed > 0) / 2
+        # A jump in the last period may be that period alone, far off by itself.
+        jump = 0.0 if self.last_jumps is None else self.last_jumps[states] * carried * (elapsed > 0)
+        new = variance * lost * (1 + carried) + self.lasting * (1 - self.lasting) * jump**2
         widening = self._widening(elapsed, variance) * known
-        return NewRows(Indexed(states, carried), variance * lost * (1 + carried) + half**2, widening, -half)
+        return NewRows(Indexed(states, carried), new, widening, (self.lasting - 1) * jump)
 
     def _widening(self, elapsed: Array, variance: Array | float) -> Array:
         """A forecast's added variance: for a drift that fades at its `slowest`, for slopes, and for likely jumps."""
@@ -107,13 +111,29 @@ class Drift(LabelledTerm):
         steps = block.steps(solution.parameters.blocks[at])
         far = block.jumps / steps.variance / block.gaps[np.isfinite(block.gaps)].sum()
         innovations = _innovations(steps, solution.means.blocks[at], solution.variances.blocks[at])[0]
-        last_jumps = (innovations * block.jumps / steps.variance)[kept]
+        shares = block.jumps / steps.variance
         term = replace(self, jump_rate=float(far.sum()), jump_variance=float(far @ innovations**2))
-        term = replace(term, last_jumps=last_jumps if last_jumps.any() else None)
+        if (last_jumps := (innovations * shares)[kept]).any():
+            term = replace(term, last_jumps=last_jumps, lasting=_lasting_chance(solution, innovations, shares, kept))
         scales = (block.scales + np.zeros(block.size))[kept]
         term = replace(term, scales=scales if (scales != 1).any() else None)
         change, sd = solution.likely_change(at, 1)
         return replace(term, jumps=jumps if jumps.any() else None, slowest=float(np.clip(1 - change - sd, 0, 1)))
+
+
+def _lasting_chance(solution: Solution, innovations: Array, shares: Array, last: Rows) -> float:
+    """By the rule of succession, from the earlier steps that were plainly jumps, and the periods that were far off.
+
+    Those are a jump that the next step undid, or a discounted group. Slight ones are common, so it is at least a half.
+    """
+    jumps = innovations * shares
+    undone, undoing = (np.clip(-np.roll(jumps, by) * jumps / (jumps**2 + TINY), 0, 1) for by in (-1, 1))
+    plain = np.interp(shares, _PLAIN_JUMP, (0, 1)) * (1 - undoing)
+    mean, variance = solution.left_out
+    squares = (solution.data.y - mean) ** 2 * solution.weights / (1 + solution.weights * variance)
+    passing = plain * undone + np.interp(squares, _DISCOUNTED, (0, 1)) * (1 - shares) * (1 - np.roll(shares, -1))
+    lasted, passed = (np.delete(each, last).sum() for each in (plain * (1 - undone), passing))
+    return max(float((lasted + 1) / (lasted + passed + 2)), 0.5)
 
 
 def _fading_share(variance: Array | float, jumps: Array | float) -> Array:

@@ -105,6 +105,12 @@ def test_noisy_groups_that_are_alike_are_no_sign_of_a_leak():
         assert not any("weight" in note for note in ebshrink.fit(rows, **DESCRIBED, value="value").summary["notes"])
 
 
+def test_a_covariate_that_is_the_rows_own_sd_makes_no_fan_of_the_noise(tmp_path):
+    rows = rows_of(0, lambda x: 0.7 + 0 * x)[1]
+    rows = rows.assign(other=rows.groupby("child")["value"].transform("std"))
+    assert "noise_fans" not in stored(ebshrink.fit(rows, **DESCRIBED, value="value"), tmp_path)["model"]["strata"][0]
+
+
 def stored(fit, tmp_path):
     fit.save(tmp_path / "model.json")
     return json.loads((tmp_path / "model.json").read_text())

@@ -156,3 +156,13 @@ def test_estimates_with_stated_errors_multiply_where_the_data_show_it(grow, most
     assert largest["truth"].between(largest["lower"], largest["upper"]).mean() > 0.9
     past = found.query("year < 8")
     assert ((past["estimate"] - past["truth"]) ** 2).sum() < most_error * ((past["raw"] - past["truth"]) ** 2).sum()
+
+
+def test_a_few_vague_estimates_do_not_scale_the_others():
+    random = np.random.default_rng(0)
+    x = random.exponential(size=60)
+    truth = 100 * np.exp(x + random.normal(0, 0.05, 60))
+    frame = pd.DataFrame({"group": range(60), "x": x, "y": random.normal(truth, 0.2 * truth), "se": 0.2 * truth})
+    frame.loc[:2, ["y", "se"]] = 5000
+    found = ebshrink.fit(frame, group="group", value="y", se="se", covariate="x").table["estimate"]
+    assert np.median((found / truth)[3:]) == pytest.approx(1, abs=3 * 0.2 / np.sqrt(57))

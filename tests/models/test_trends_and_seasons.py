@@ -295,3 +295,11 @@ def test_shops_that_shut_on_sundays_are_forecast_to_open_on_monday(seed):
     table = ebshrink.fit(past, group="shop", time="day", events="sales", exposure="days", ahead=7).table
     found = table.query("note == 'forecast'").merge(frame[~is_shut])
     assert np.median(np.abs(found["estimate"] / found["truth"] - 1)) < 0.1
+
+
+def test_a_last_jump_is_carried_further_where_the_earlier_ones_lasted():
+    paths = np.cumsum(normal(0.05, 30, 23), axis=1)
+    paths[:18] += 4 * (np.arange(23) >= 19 - np.arange(18)[:, None])
+    fit, future, *_ = trial(paths, 3)
+    forecast = fit.table.query("note == 'forecast' and shop == 0")["estimate"]
+    assert forecast.mean() == pytest.approx(future.query("shop == 0")["y"].mean(), abs=1)
