@@ -19,7 +19,7 @@ from ebshrink.numerics.blocks import in_blocks
 from ebshrink.numerics.codes import first_rows, renumbered, sum_by
 from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.ordering import median
-from ebshrink.numerics.types import TINY, Array, Rows
+from ebshrink.numerics.types import TINY, Array, Index, Rows
 from ebshrink.terms.levels import SCALED_KINDS, ScaledTerm, coarsest_first
 from ebshrink.terms.regression import Regression
 
@@ -77,10 +77,11 @@ def with_level_spreads(shared: SharedEffects, sample: Sample) -> SharedEffects:
             scales *= of_levels[codes]
     if groups.covariates is not None:
         assert isinstance(terms[0], Regression)
-        part = replace(sample, spread_scale=scales)[rows := np.flatnonzero(groups.has_data)]
+        seen: Index = slice(None) if groups.has_data.all() else np.flatnonzero(groups.has_data)  # spares a copy
+        part = replace(sample, spread_scale=scales)[seen]
         counted = part.frequency * part.likelihood.shows_spread * _credence(data)
         scores_at = part.spread_scores(part.base, float(as_spread))
-        terms[0] = replace(terms[0], fans=find_fans(groups.take(rows), scores_at, counted, 1 - shared.fit.fit.sharing))
+        terms[0] = replace(terms[0], fans=find_fans(groups.take(seen), scores_at, counted, 1 - shared.fit.fit.sharing))
     return replace(shared, terms=terms)
 
 

@@ -18,7 +18,7 @@ from ebshrink.latent.prediction import KeptEffects, NewRows, Prediction, keep_ef
 from ebshrink.latent.solution import Solution
 from ebshrink.numerics.codes import combined
 from ebshrink.numerics.graphs import Graph
-from ebshrink.numerics.types import Array, Mask, Rows, Texts
+from ebshrink.numerics.types import Array, Index, Mask, Rows, Texts
 
 _LEAST_STRENGTH = 1e-12  # a prior variance must have an inverse
 
@@ -61,7 +61,7 @@ class Attributes:
     def __len__(self) -> int:
         return len(self.has_data)
 
-    def take(self, rows: Rows) -> "Attributes":
+    def take(self, rows: Index) -> "Attributes":
         """The attributes of these rows."""
         arrays: dict[str, Any] = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
         return replace(self, keys=tuple(key._replace(codes=key.codes[rows]) for key in self.keys), **arrays)
