@@ -49,7 +49,8 @@ def dissect(points: Array) -> list[Node]:
             on_cut = np.sort(low[next_to_high | np.isin(low, neighbours[high])])
             own = _spread(points, on_cut if len(on_cut) else low[-1:], _MOST_ON_A_CUT)
             halves = [np.sort(low[~np.isin(low, own)]), high]
-        nodes.append(Node(np.concatenate([above[inherited], own]), above[inherited], own, parent, inherited))
+        boundary = above[inherited]
+        nodes.append(Node(np.concatenate([boundary, own]), boundary, own, parent, inherited))
         here = len(nodes) - 1
         for half in filter(len, halves):
             add(half, here)

@@ -81,7 +81,7 @@ class Layout:
         moved = whitener @ matrices
         root = moved[0, :, known:].T  # of the own values' covariance, given the boundary's
         step = np.hstack([-root @ whitener[:, :known], root])
-        inverse[known:] *= 0.5**0.5
+        inverse[known:] *= 0.5**0.5  # V and its transpose each take half of the change among the own values
         return step, whitener, moved[1:] @ (inverse.T @ inverse), moved[1:].reshape(2, -1) @ whitener.ravel() / 2
 
     def _correlations(self, front: Rows, reach: float, smoothness: float) -> Array:

@@ -95,9 +95,9 @@ def with_trends_and_seasons(groups: Attributes, terms: list[Term], sites: Sites)
         regression = replace(regression, slope_variances=weak)
     fitted = [regression, *(term for term in plain if isinstance(term, LabelledTerm)), *seasons]
     solution, chosen, withheld = _rough_fit(_model(some, fitted), sites), [], 0.0
-    for term in (*seasons, *trends, *responses):
-        test = _score_test(solution, [at for at, other in enumerate(fitted) if other is not term], term.block(some))
-        if (at := next((at for at, other in enumerate(fitted) if other is term), None)) is not None:
+    for at, term in enumerate((*seasons, *trends, *responses), len(fitted) - len(seasons)):
+        test = _score_test(solution, [other for other in range(len(fitted)) if other != at], term.block(some))
+        if at < len(fitted):
             test = test._replace(squares=max(test.squares, test.df * _least_mean_square(solution, at)))
         if isinstance(term, Trend):
             test = test._replace(odds=_PRIOR_ODDS + _LONE_TREND_ODDS / float(series[-1]) ** 2)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import softmax
 
+from ebshrink.numerics.mixture_weights import normalise
 from ebshrink.numerics.types import TINY, Array
 from ebshrink.terms.slope_noise import Lines, SlopeNoise
 
@@ -71,7 +71,7 @@ class AdjusterSlopes:
                 if has_sigma:  # each group's is profiled out
                     gain = -self.df[:, None] * np.log(np.maximum(1 - gain / np.maximum(squares, TINY), _ROUNDOFF))
                 log_chance += say @ (gain - np.log(inflation)) / 2
-            shrinkage = softmax(log_chances, axis=1) @ (1 / (1 + _CANDIDATES))
+            shrinkage = (1 / (1 + _CANDIDATES)) @ normalise(log_chances.T)[0]
             variances += step * (units * np.maximum(1 / shrinkage - 1, 0) - variances)
         return variances
 

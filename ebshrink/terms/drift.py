@@ -109,9 +109,9 @@ class Drift(LabelledTerm):
             return self
         jumps = (block.earlier_jumps + block.jumps + np.zeros(block.size))[kept]
         steps = block.steps(solution.parameters.blocks[at])
-        far = block.jumps / steps.variance / block.gaps[np.isfinite(block.gaps)].sum()
-        innovations = _innovations(steps, solution.means.blocks[at], solution.variances.blocks[at])[0]
         shares = block.jumps / steps.variance
+        far = shares / block.gaps[np.isfinite(block.gaps)].sum()
+        innovations = _innovations(steps, solution.means.blocks[at], solution.variances.blocks[at])[0]
         term = replace(self, jump_rate=float(far.sum()), jump_variance=float(far @ innovations**2))
         if (last_jumps := (innovations * shares)[kept]).any():
             term = replace(term, last_jumps=last_jumps, lasting=_lasting_chance(solution, innovations, shares, kept))
